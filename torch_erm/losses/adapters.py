@@ -1,0 +1,128 @@
+"""Plain functions and `torch.nn` criteria as losses."""
+
+import copy
+import functools
+import inspect
+import math
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+from torch_erm.losses import classes, margins, regression
+from torch_erm.losses.base import Loss, Target
+
+LossLike = Callable[[Tensor, Tensor], Tensor]
+
+_CRITERION_OF_FUNCTION: dict[object, type[nn.Module]] = {
+    nn.functional.mse_loss: nn.MSELoss,
+    nn.functional.l1_loss: nn.L1Loss,
+    nn.functional.huber_loss: nn.HuberLoss,
+    nn.functional.cross_entropy: nn.CrossEntropyLoss,
+    nn.functional.binary_cross_entropy_with_logits: nn.BCEWithLogitsLoss,
+    nn.functional.nll_loss: nn.NLLLoss,
+}
+_TAKE_CLASSES = (nn.CrossEntropyLoss, nn.NLLLoss, nn.MultiMarginLoss)
+_CONVEX = (nn.CrossEntropyLoss, nn.BCEWithLogitsLoss, nn.SmoothL1Loss, nn.MultiMarginLoss)
+
+
+class _Function(Loss):
+    """A user's function, shown `(n,)` for one output and the module's own shape otherwise."""
+
+    attains_minimum = False
+
+    def __init__(
+        self, function: LossLike, name: str, outputs: tuple[int, ...], targets: tuple[int, ...]
+    ) -> None:
+        self.function, self.name = function, name
+        self.outputs = () if math.prod(outputs) == 1 else outputs
+        self.targets = () if math.prod(targets) == 1 else targets
+
+    def check_shapes(self, outputs: tuple[int, ...], targets: tuple[int, ...]) -> None:
+        # Several outputs may describe one target (a mean and a variance), but not the reverse.
+        if math.prod(outputs) == 1:
+            super().check_shapes(outputs, targets)
+
+    def values(self, u: Tensor, y: Tensor) -> Tensor:
+        prediction = u.mT.reshape(-1, *self.outputs)
+        target = y.expand(*u.shape[:-2], -1, -1).mT.reshape(-1, *self.targets)
+        if isinstance(self.function, nn.Module):
+            self.function.to(u)
+        each = self.function(prediction, target)
+        if not isinstance(each, Tensor) or each.shape[:1] != prediction.shape[:1]:
+            found = f"shape {tuple(each.shape)}" if isinstance(each, Tensor) else repr(each)
+            raise ValueError(
+                f"loss {self.name} must return one value per example, but returned {found} for "
+                f"{len(prediction)} rows; leave out any mean() or sum() over rows"
+            )
+        if each.numel() > max(prediction.numel(), target.numel()):
+            raise ValueError(
+                f"loss {self.name} broadcast predictions {tuple(prediction.shape)} and targets "
+                f"{tuple(target.shape)} to {tuple(each.shape)}; it must return one value per example"
+            )
+        return each.reshape(*u.shape[:-2], u.shape[-1], -1).sum(-1).to(u.dtype)
+
+
+def _built_in_twin(criterion: object, soft_targets: bool) -> Loss | None:
+    """The built-in loss with the same values, whose declared structure picks better solvers."""
+    if type(criterion) is nn.MSELoss:
+        return regression.squared
+    if type(criterion) is nn.L1Loss:
+        return regression.absolute
+    if type(criterion) is nn.HuberLoss:
+        return regression.huber(criterion.delta)
+    if type(criterion) is nn.SoftMarginLoss:
+        return margins.logistic
+    if type(criterion) is nn.PoissonNLLLoss and criterion.log_input and not criterion.full:
+        return regression.poisson
+    if soft_targets or getattr(criterion, "weight", None) is not None:
+        return None
+    if type(criterion) is nn.BCEWithLogitsLoss and criterion.pos_weight is None:
+        return margins.logistic
+    if type(criterion) is nn.CrossEntropyLoss and not criterion.label_smoothing:
+        return classes.cross_entropy
+    return None
+
+
+def _unreduced(function: LossLike) -> LossLike:
+    if isinstance(function, nn.Module):
+        function = copy.deepcopy(function)
+        if hasattr(function, "reduction"):
+            function.reduction = "none"  # type: ignore[assignment]
+    elif (
+        isinstance(function, functools.partial) or inspect.isfunction(function)
+    ) and "reduction" in inspect.signature(function).parameters:
+        function = functools.partial(function, reduction="none")  # type: ignore[call-arg]
+    return function
+
+
+def as_loss(
+    loss: LossLike,
+    outputs: tuple[int, ...] = (),
+    targets: tuple[int, ...] = (),
+    *,
+    soft_targets: bool = False,
+    argument: str = "loss",
+) -> Loss:
+    """`loss` as a `Loss`, for one example's output and target shapes.
+
+    `soft_targets` says that the targets are probabilities rather than labels.
+    """
+    if isinstance(loss, Loss):
+        return loss
+    if loss in (regression.huber, regression.pinball, margins.margin) or inspect.isclass(loss):
+        raise TypeError(f"{argument}: {loss.__name__} builds a loss; pass {loss.__name__}(...)")
+    if not callable(loss):
+        raise TypeError(
+            f"{argument} must be a function (prediction, target) -> one value per example, "
+            f"such as losses.squared, not {loss!r}"
+        )
+    if inspect.isfunction(loss) and loss in _CRITERION_OF_FUNCTION:
+        loss = _CRITERION_OF_FUNCTION[loss]()
+    if twin := _built_in_twin(loss, soft_targets):
+        return twin
+    name = getattr(loss, "__name__", type(loss).__name__)
+    adapted = _Function(_unreduced(loss), name if name.isidentifier() else "loss", outputs, targets)
+    adapted.convex = type(loss) in _CONVEX
+    if isinstance(loss, _TAKE_CLASSES) and not soft_targets:
+        adapted.target = Target.CLASS
+    return adapted

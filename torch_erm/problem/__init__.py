@@ -1,0 +1,1 @@
+"""B objectives as one: value, gradient and curvature over stacked parameters."""

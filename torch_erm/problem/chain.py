@@ -1,0 +1,144 @@
+"""Linear layers with ReLUs between them, for many parameter vectors at once.
+
+Examples lie on the last axis, where narrow layers still fill the vector units.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from torch_erm.problem.layout import Layout, Params
+from torch_erm.problem.model import Local, Model, take_rows
+from torch_erm.problem.stacked import Stacked
+
+_ENTRIES_PER_BLOCK = 2**21
+
+
+@dataclass
+class Units(Stacked):
+    """The shift and scale, each `(B, width, 1)`, that standardise some columns."""
+
+    shift: Tensor
+    scale: Tensor
+
+    @classmethod
+    def of(cls, columns: Tensor, weights: Tensor, centre: bool) -> "Units":
+        columns, weights = columns.double(), weights[..., None]
+        mean = columns @ weights
+        shift = mean if centre else torch.zeros_like(mean)
+        scale = ((columns - shift).square() @ weights).sqrt()
+        varies = scale > 1e-12 * mean.abs()
+        return cls(shift, torch.where(varies, scale, mean.abs().clamp(min=1)))
+
+
+@dataclass
+class ChainModel(Model):
+    x: Tensor
+    """`(B, features, n)`, in `inputs` units."""
+    layout: Layout
+    layers: tuple[tuple[str, str | None], ...]
+    """Each layer's weight and bias names. The layout holds them in this order."""
+    inputs: Units | None
+    outputs: Units | None
+
+    def __post_init__(self) -> None:
+        self.size, self.dtype = self.layout.size, self.x.dtype
+        self.has_curvature, self.normalised = True, self.inputs is not None
+
+    def decode(self, point: Tensor) -> Params:
+        params = self.layout.unflatten(point)
+        if self.inputs is not None:
+            weight, bias = self.layers[0]
+            params[weight] = params[weight] / self.inputs.scale.mT
+            if bias:
+                params[bias] = params[bias] - (params[weight] @ self.inputs.shift)[..., 0]
+        if self.outputs is not None:
+            weight, bias = self.layers[-1]
+            params[weight] = params[weight] * self.outputs.scale
+            if bias:
+                params[bias] = params[bias] * self.outputs.scale[..., 0] + self.outputs.shift[..., 0]
+        return params
+
+    def encode(self, params: Params) -> Tensor:
+        params = {name: value.double() for name, value in params.items()}
+        if self.outputs is not None:
+            weight, bias = self.layers[-1]
+            params[weight] = params[weight] / self.outputs.scale
+            if bias:
+                centred = params[bias] - self.outputs.shift[..., 0]
+                params[bias] = centred / self.outputs.scale[..., 0]
+        if self.inputs is not None:
+            weight, bias = self.layers[0]
+            if bias:
+                params[bias] = params[bias] + (params[weight] @ self.inputs.shift)[..., 0]
+            params[weight] = params[weight] * self.inputs.scale.mT
+        members = max(len(value) for value in params.values())
+        params = {name: value.expand(members, *value.shape[1:]) for name, value in params.items()}
+        return self.layout.flatten(params, self.dtype)
+
+    def encode_draw(self, params: Params) -> Tensor:
+        # Initialisers assume standardised data, which is what these coordinates see.
+        return self.layout.flatten(params, self.dtype)
+
+    def factors(self) -> Params:
+        """What `decode` multiplies each parameter by, where nothing is shifted."""
+        return self.decode(self.x.new_ones(1, self.size))
+
+    def rows_per_block(self, members: int, curvature: bool) -> int:
+        widths = [self.layout.shapes[weight][0] for weight, _ in self.layers]
+        per_row = self.size * widths[-1] if curvature else sum(widths)
+        return max(256, _ENTRIES_PER_BLOCK // (members * per_row))
+
+    def for_training(self, rows: Tensor | None) -> Self:
+        return self.replace(x=take_rows(self.x, rows, 2))
+
+    def linearise(self, point: Tensor, rows: slice, curvature: bool) -> Local:
+        params = self.layout.unflatten(point)
+        inputs = [self.x[..., rows].expand(len(point), -1, -1)]
+        for weight, bias in self.layers:
+            if bias:
+                hidden = torch.baddbmm(params[bias][..., None], params[weight], inputs[-1])
+            else:
+                hidden = torch.bmm(params[weight], inputs[-1])
+            inputs.append(hidden if weight == self.layers[-1][0] else hidden.relu_())
+        outputs = inputs.pop()
+        scale = None if self.outputs is None else self.outputs.scale.to(self.dtype)
+        if self.outputs is not None and scale is not None:
+            outputs = torch.addcmul(self.outputs.shift.to(self.dtype), outputs, scale)
+
+        def sensitivities(slopes: Tensor) -> list[Tensor]:
+            """Backpropagate `(B, width, directions, rows)` slopes to each layer's output."""
+            found = [slopes if scale is None else slopes * scale[..., None]]
+            for (weight, _), active in zip(self.layers[:0:-1], inputs[:0:-1], strict=True):
+                matrix, above = params[weight].mT, found[0].flatten(2)
+                below = matrix * above if matrix.shape[2] == 1 else matrix @ above
+                below = below.unflatten(2, (slopes.shape[2], -1))
+                found.insert(0, torch.ops.aten.threshold_backward(below, active[:, :, None], 0))
+            return found
+
+        def pull_back(slopes: Tensor) -> Tensor:
+            parts = []
+            layers = zip(self.layers, inputs, sensitivities(slopes[:, :, None]), strict=True)
+            for (_, bias), incoming, sensitivity in layers:
+                parts.append(torch.bmm(sensitivity[:, :, 0], incoming.mT).flatten(1))
+                if bias:
+                    parts.append(sensitivity.sum((2, 3)))
+            return torch.cat(parts, 1)
+
+        if not curvature:
+            return Local(outputs, pull_back)
+        members, k, count = outputs.shape
+        jacobian = point.new_empty(members, self.size, k, count)
+        parts = dict(zip(self.layout.shapes, jacobian.split(self.layout.sizes, 1), strict=True))
+        each_output = torch.eye(k, dtype=self.dtype, device=point.device)[..., None]
+        seeds = each_output.expand(members, k, k, count)
+        for (weight, bias), incoming, sensitivity in zip(
+            self.layers, inputs, sensitivities(seeds), strict=True
+        ):
+            block = parts[weight].unflatten(1, self.layout.shapes[weight])
+            torch.mul(sensitivity[:, :, None], incoming[:, None, :, None], out=block)
+            if bias:
+                parts[bias].copy_(sensitivity)
+        return Local.from_jacobian(outputs, jacobian)

@@ -1,0 +1,82 @@
+"""What the problem needs from a hypothesis class: outputs and their derivatives."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from torch_erm.problem.layout import Layout, Params
+from torch_erm.problem.stacked import Stacked
+
+
+class Local(NamedTuple):
+    """The outputs on a block of rows, and their derivatives in the solver's coordinates."""
+
+    outputs: Tensor
+    """`(B, k, rows)`."""
+    pull_back: Callable[[Tensor], Tensor]
+    """Slopes `(B, k, rows)` to the gradient `Jᵀ s`."""
+    gauss_newton: Callable[[Tensor], Tensor] | None = None
+    """Curvatures `(B, k, k, rows)` to `Jᵀ H J`."""
+
+    @classmethod
+    def from_jacobian(cls, outputs: Tensor, jacobian: Tensor) -> "Local":
+        """For an explicit `(B, P, k, rows)` Jacobian."""
+        flat = jacobian.flatten(2)
+
+        def pull_back(slopes: Tensor) -> Tensor:
+            return (slopes.flatten(1)[:, None] @ flat.mT)[:, 0]
+
+        def gauss_newton(curvatures: Tensor) -> Tensor:
+            if curvatures.shape[1] == 1:
+                return (flat * curvatures[:, 0]) @ flat.mT
+            return torch.einsum("bpjn,bjkn->bpkn", jacobian, curvatures).flatten(2) @ flat.mT
+
+        return cls(outputs, pull_back, gauss_newton)
+
+
+class Model(Stacked):
+    """A hypothesis class on given rows, in coordinates that suit a solver.
+
+    A *point* is `(B, size)`. The coordinates change how fast a solver gets there, and never
+    the objective.
+    """
+
+    layout: Layout
+    size: int
+    dtype: torch.dtype
+    has_curvature: bool
+    """Whether `linearise` can give Gauss-Newton curvature."""
+    normalised: bool
+    """Whether all coordinates have about the same effect on the outputs."""
+
+    def encode(self, params: Params) -> Tensor:
+        raise NotImplementedError
+
+    def decode(self, point: Tensor) -> Params:
+        raise NotImplementedError
+
+    def encode_draw(self, params: Params) -> Tensor:
+        """The start that freshly drawn parameters stand for."""
+        return self.encode(params)
+
+    def rows_per_block(self, members: int, curvature: bool) -> int:
+        raise NotImplementedError
+
+    def linearise(self, point: Tensor, rows: slice, curvature: bool) -> Local:
+        raise NotImplementedError
+
+    def for_training(self, rows: Tensor | None) -> Self:
+        """The model in training mode, on the rows `(B or 1, m)` or on all."""
+        raise NotImplementedError
+
+
+def take_rows(data: Tensor, rows: Tensor | None, axis: int) -> Tensor:
+    """Index an axis of `(B or 1, ...)` data by `(B or 1, m)` rows."""
+    if rows is None:
+        return data
+    if len(rows) == 1:
+        return data.index_select(axis, rows[0])
+    owner = torch.arange(len(data), device=data.device)[:, None]
+    return data.movedim(axis, 1)[owner, rows].movedim(1, axis)

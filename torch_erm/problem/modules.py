@@ -1,0 +1,106 @@
+"""Copying and running a user's module without disturbing it."""
+
+import contextlib
+import copy
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from torch_erm.hypotheses import LearnsStatistics, Standardize
+
+_ENTRIES_PER_PASS = 2**23
+_FEWEST_ROWS = 256
+
+
+def snapshot(module: nn.Module) -> nn.Module:
+    """A copy that shares the memory of frozen parameters, and holds no gradients."""
+    memo: dict[int, object] = {
+        id(p): nn.Parameter(p.detach().clone() if p.requires_grad else p.detach(), p.requires_grad)
+        for p in module.parameters()
+    }
+    try:
+        return copy.deepcopy(module, memo)
+    except (RuntimeError, TypeError) as error:
+        raise TypeError(f"model must support copy.deepcopy, which failed: {error}") from error
+
+
+def float_dtype(module: nn.Module) -> torch.dtype:
+    tensors = (t for source in (module.parameters(), module.buffers()) for t in source)
+    return next((t.dtype for t in tensors if t.is_floating_point()), torch.float64)
+
+
+def device_of(module: nn.Module) -> torch.device | None:
+    return next((t.device for source in (module.parameters(), module.buffers()) for t in source), None)
+
+
+@contextlib.contextmanager
+def mode(module: nn.Module, training: bool) -> Iterator[None]:
+    """Switch modes for a while. Parts that the user froze with `eval()` stay so in training."""
+    before = [(part, part.training) for part in module.modules()]
+    if not (training and module.training):
+        module.train(training)
+    try:
+        yield
+    finally:
+        for part, flag in before:
+            if part.training != flag:
+                part.training = flag
+
+
+def rows_per_pass(entries_per_row: int) -> int:
+    """How many rows to run at once, so that activations stay within a few hundred megabytes."""
+    return max(_FEWEST_ROWS, _ENTRIES_PER_PASS // max(entries_per_row, 1))
+
+
+def activations_per_row(module: nn.Module, x: Tensor) -> int:
+    """A rough guess: dense layers hold their widths, and convolutions many maps of the input."""
+    channels = sum(len(p) for p in module.parameters() if p.dim() > 2)
+    widths = sum(max(p.shape) for p in module.parameters() if p.dim() == 2)
+    return math.prod(x.shape[1:]) * (1 + channels) + widths
+
+
+def outputs_of(module: nn.Module, x: Tensor, dtype: torch.dtype) -> Tensor:
+    """`(n, k)` outputs for inputs cast to `dtype`, a block of rows at a time."""
+    blocks = x.split(rows_per_pass(activations_per_row(module, x)))
+    # A module that squeezes its output drops the row axis of a block with one row.
+    parts = [module(block.to(dtype)).reshape(len(block), -1) for block in blocks]
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+class _Reached(Exception):
+    """Ends a forward pass once it has given what was wanted."""
+
+
+def input_of(module: nn.Module, layer: nn.Module, x: Tensor) -> Tensor:
+    """What `layer` receives when `module` runs on `x`."""
+    if layer is module:
+        return x
+    seen: list[Tensor] = []
+
+    def capture(_: nn.Module, args: tuple[Tensor, ...]) -> None:
+        seen.append(args[0])
+        raise _Reached
+
+    blocks = x.split(rows_per_pass(activations_per_row(module, x)))
+    with layer.register_forward_pre_hook(capture), torch.no_grad():
+        for block in blocks:
+            with contextlib.suppress(_Reached):
+                module(block)
+    if all(found is block for found, block in zip(seen, blocks, strict=False)):
+        return x
+    return seen[0] if len(seen) == 1 else torch.cat(seen)
+
+
+def learn_statistics(module: nn.Module, layers: list[str], x: Tensor, weights: Tensor) -> None:
+    """Let each of these layers, in the order they run, learn from its input."""
+    for name in layers:
+        layer = module.get_submodule(name)
+        assert isinstance(layer, LearnsStatistics)
+        with torch.no_grad():
+            layer.learn_statistics(input_of(module, layer, x), weights)
+
+
+def centres_its_input(module: nn.Module) -> bool:
+    return any(isinstance(part, Standardize) for part in module.modules())

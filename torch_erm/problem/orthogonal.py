@@ -1,0 +1,133 @@
+"""Whitening by orthogonal factorisations, for ill-conditioned, singular and wide designs.
+
+`torch.linalg.lstsq` is avoided: on CUDA it assumes full rank, and on CPU its rank cut-off
+ignores the scale of each column. Only QR, LU and SVD are used, which behave alike on both.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torch_erm.problem.design import Design, row_blocks
+
+_EPS = torch.finfo(torch.float64).eps
+
+
+def orthogonal_basis(
+    design: Design, weights: Tensor, strength: float, matrix: Tensor | None, exempt: int, eps: float
+) -> tuple[Tensor, float]:
+    """One problem's `(width, rank)` basis, and the condition number of what it spans.
+
+    The basis spans the solutions of least norm, which is where a ridge optimum lies too.
+    """
+    factor = _triangular_factor(design, weights)
+    magnitude = _norms(factor.T)
+    if design.shift is not None:
+        # A column is only known to the rounding of its values before they were centred.
+        magnitude[1:] = magnitude[1:].hypot(factor[0, 0] * design.shift[0, 0])
+    magnitude = torch.where(magnitude > 0, magnitude, 1.0)[exempt:]
+    # The intercept comes first, so the rest of the factor describes exactly centred columns.
+    centred = factor[exempt:, exempt:]
+    transform = None if matrix is None else matrix[exempt:, exempt:]
+    basis, condition = _row_space_basis(centred, magnitude, transform, eps)
+    if strength and basis.shape[1]:
+        coefficients = basis if transform is None else transform @ basis
+        identity = torch.eye(basis.shape[1], dtype=basis.dtype, device=basis.device)
+        stacked = torch.cat([math.sqrt(strength) * coefficients, identity])
+        order = _norms(stacked.T).argsort(descending=True)
+        basis = _divide(basis[:, order], _graded_qr(stacked[:, order])[1])
+        if transform is not None:
+            condition = math.inf
+    if exempt:
+        first_row = torch.cat([factor.new_ones(1), -factor[0, 1:] @ basis]) / factor[0, 0]
+        basis = torch.cat([first_row[None], torch.nn.functional.pad(basis, (1, 0))])
+    return basis, condition
+
+
+def _triangular_factor(design: Design, weights: Tensor) -> Tensor:
+    """R of the weighted design, folded in one block of rows at a time."""
+    factor = weights.new_zeros(0, design.width)
+    for rows in row_blocks(design.rows, design.block_rows()):
+        block = design.block(rows, torch.float64)[0] * weights[0, rows, None].sqrt()
+        factor = torch.linalg.qr(torch.cat([factor, block]), mode="r").R
+    return factor
+
+
+def _row_space_basis(
+    factor: Tensor, magnitude: Tensor, transform: Tensor | None, eps: float
+) -> tuple[Tensor, float]:
+    """Columns that `factor` maps to orthonormal ones, and that span the least-norm solutions."""
+    width = factor.shape[1]
+    if not factor.numel():
+        return factor.new_zeros(width, 0), 1.0
+    _, values, directions = torch.linalg.svd(factor / magnitude, full_matrices=False)
+    # The cut-off is the rounding in the columns and in the factorisations. It does not grow with n.
+    arithmetic = 16 * _EPS * max(float(values[0]), 1.0)
+    rank = int((values > max(eps, arithmetic)).sum())
+    if rank == 0:
+        return factor.new_zeros(width, 0), 1.0
+    condition = 1 / float(values[rank - 1])
+    if rank == width:
+        span = torch.eye(width, dtype=factor.dtype, device=factor.device)
+        return _divide(span, factor[:width]), condition
+    dropped = float(values[rank]) if rank < len(values) else 0.0
+    error = 4 * max(arithmetic, dropped) * condition
+    span = _least_norm_span(directions[:rank].T, magnitude, transform, error)
+    return _divide(span, torch.linalg.qr(factor @ span, mode="r").R), condition
+
+
+def _least_norm_span(
+    directions: Tensor, magnitude: Tensor, transform: Tensor | None, error: float
+) -> Tensor:
+    """Weights that reach every fit with the least norm, in the user's own units.
+
+    `directions` span the row space for columns scaled to unit `magnitude`, up to `error`.
+    Changing units would magnify that error by the ratio of the scales, so the directions are
+    first put in echelon form, where a column that takes no part in a dependency shows as zero.
+    """
+    width, rank = directions.shape
+    size = magnitude
+    if transform is not None:
+        identity = torch.eye(width, dtype=size.dtype, device=size.device)
+        inverse = torch.linalg.solve_triangular(transform, identity, upper=True)
+        size = magnitude * _norms(inverse)
+    # Large columns make the best pivots, but the preference must not outweigh rounding.
+    logs = (size / size.max()).log()
+    preference = (logs * min(1.0, math.log(1e4) / max(-float(logs.min()), 1.0))).exp()
+    pivots = _pivot_rows(directions * preference[:, None])
+    echelon = torch.linalg.solve(directions[pivots], directions, left=False)
+    echelon[echelon.abs() < min(error, 1e-4)] = 0
+    echelon[pivots] = torch.eye(rank, dtype=size.dtype, device=size.device)
+    constraints = magnitude[:, None] * echelon
+    if transform is not None:
+        constraints = inverse.T @ constraints
+    rest = torch.ones(width, dtype=torch.bool, device=size.device).index_fill(0, pivots, False)
+    order = size[pivots].argsort(descending=True)
+    rows = torch.cat([pivots[order], rest.nonzero()[:, 0]])
+    span = torch.empty_like(constraints)
+    span[rows] = torch.linalg.qr(constraints[rows][:, order]).Q
+    return span if transform is None else inverse @ span
+
+
+def _pivot_rows(matrix: Tensor) -> Tensor:
+    """The rows that partial pivoting picks in a tall matrix."""
+    order = list(range(len(matrix)))
+    for row, swap in enumerate(torch.linalg.lu_factor(matrix).pivots.tolist()):
+        order[row], order[swap - 1] = order[swap - 1], order[row]
+    return torch.tensor(order[: matrix.shape[1]], device=matrix.device)
+
+
+def _graded_qr(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Householder QR keeps the digits of small rows if the large ones come first."""
+    return torch.linalg.qr(matrix[matrix.abs().amax(1).argsort(descending=True)], mode="r")
+
+
+def _divide(matrix: Tensor, triangular: Tensor) -> Tensor:
+    return torch.linalg.solve_triangular(triangular, matrix, upper=True, left=False)
+
+
+def _norms(rows: Tensor) -> Tensor:
+    """Euclidean norms that neither overflow nor underflow."""
+    largest = rows.abs().amax(1, keepdim=True).clamp(min=torch.finfo(rows.dtype).tiny)
+    return (rows / largest).norm(dim=1) * largest[:, 0]

@@ -1,0 +1,145 @@
+"""Coordinates in which a linear problem's typical curvature is the identity.
+
+For design A, row weights W and penalty `λ/2 ‖T θ‖²`, the basis M has `Mᵀ (c AᵀWA + λ TᵀT) M = I`.
+Every convex solver works in these coordinates, so none has to cope with scale or collinearity.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_erm.problem.design import Design, sample_mean
+from torch_erm.problem.orthogonal import orthogonal_basis
+from torch_erm.problem.stacked import Stacked, pick
+
+# Rounding in the Gram matrix, times its condition number, may be at most this.
+_GRAM_ERROR = {torch.float32: 2e-3, torch.float64: 1e-5}
+_WORTH_FLOAT32 = 1e8
+
+
+@dataclass
+class Norm(Stacked):
+    """The norm that the penalty squares, and that picks one solution among many."""
+
+    strength: Tensor
+    """`(B,)`, zero without a penalty."""
+    matrix: Tensor | None
+    """`(B, width, width)`: the triangular map from weights to coefficients, if there is one."""
+    exempt: int
+    """How many leading coefficients are left out: 1 for a free intercept, or 0."""
+
+    def of(self, basis: Tensor) -> Tensor:
+        """The coefficients of each column of `basis`."""
+        return (basis if self.matrix is None else self.matrix @ basis)[:, self.exempt :]
+
+
+class Whitening(NamedTuple):
+    basis: Tensor
+    """`(B, width, r)`. A problem of lower rank has zero columns at the end."""
+    triangular: bool
+    rank: Tensor
+    ill_conditioned: bool
+    """Whether products with the design and then the basis would lose too many digits."""
+    guess: Tensor | None
+    """`(B, k, r)`: the least-squares solution, where it came with the Gram matrix."""
+
+
+def whiten(
+    design: Design, weights: Tensor, curvature: float, norm: Norm, eps: float, targets: Tensor | None
+) -> Whitening:
+    """Use the cheapest factorisation that the conditioning allows.
+
+    `eps` is the precision of the module's weights: directions that it cannot resolve count as
+    singular. `targets`, `(B, k, n)`, asks for the least-squares solution as well.
+    """
+    members = max(len(design.x), len(weights), len(norm.strength))
+    everyone = torch.arange(members, device=weights.device)
+    basis, guess, failed = None, None, everyone
+    if design.rows >= design.width:
+        for dtype in _gram_dtypes(design, weights, curvature, norm, eps):
+            basis, guess, good = _gram_basis(design, weights, curvature, norm, eps, targets, dtype)
+            failed = everyone[~good]
+            if not len(failed):
+                return Whitening(basis, True, torch.full_like(everyone, design.width), False, guess)
+    size = min(design.rows, design.width)
+    if basis is None:
+        basis = weights.new_zeros(members, design.width, size)
+    rank, worst = torch.full_like(everyone, size), 1.0
+    for member in failed.split(1):
+        own = norm.select(member)
+        own_basis, condition = orthogonal_basis(
+            design.select(member),
+            pick(weights, member) * curvature,
+            float(own.strength),
+            None if own.matrix is None else own.matrix[0],
+            own.exempt,
+            eps,
+        )
+        basis[member] = torch.nn.functional.pad(own_basis, (0, size - own_basis.shape[1]))
+        rank[member], worst = own_basis.shape[1], max(worst, condition)
+    return Whitening(basis[..., : max(int(rank.max()), 1)], False, rank, worst > 1e5, None)
+
+
+def _gram_dtypes(
+    design: Design, weights: Tensor, curvature: float, norm: Norm, eps: float
+) -> list[torch.dtype]:
+    """Float32 first where it pays, unless a sample of the rows shows that it would fail.
+
+    It is left to CPUs, because a GPU may have been told to multiply in fewer bits.
+    """
+    if not weights.is_cpu or design.rows * design.width**2 < _WORTH_FLOAT32:
+        return [torch.float64]
+    stride = design.rows // (8 * design.width)
+    if stride < 8:
+        return [torch.float64]
+    sample = design.replace(x=design.x[:, ::stride])
+    some = weights[:, ::stride] * stride
+    _, _, good = _gram_basis(sample, some, curvature, norm, eps, None, torch.float32)
+    return [torch.float32, torch.float64] if good.all() else [torch.float64]
+
+
+def _gram_basis(
+    design: Design,
+    weights: Tensor,
+    curvature: float,
+    norm: Norm,
+    eps: float,
+    targets: Tensor | None,
+    dtype: torch.dtype,
+) -> tuple[Tensor, Tensor | None, Tensor]:
+    width, extra, level = design.width, None, None
+    if targets is not None and (len(targets) == 1 or len(design.x) > 1):
+        extra = targets.mT
+        if design.intercept and norm.exempt:
+            level = sample_mean(extra, weights)
+            extra = extra - level
+    moments = curvature * design.gram(weights, dtype, extra)
+    gram = moments[:, :width, :width]
+    squares = gram.diagonal(dim1=1, dim2=2)
+    identity = torch.eye(width, dtype=gram.dtype, device=gram.device)[None]
+    root = norm.of(identity)
+    penalty = root.mT @ root if norm.matrix is not None else torch.diag_embed(root.sum(1))
+    total = gram + norm.strength[:, None, None] * penalty
+    factor, info = torch.linalg.cholesky_ex(total, upper=True)
+    basis = torch.linalg.solve_triangular(factor, identity, upper=True)
+
+    # The inverse's diagonal says how much an error in each column is magnified.
+    gain, diagonal = basis.square().sum(2), total.diagonal(dim1=1, dim2=2)
+    if design.shift is not None:
+        squares = squares + curvature * torch.nn.functional.pad(design.shift[:, 0], (1, 0)).double() ** 2
+    limits = torch.finfo(dtype)
+    good = (
+        (info == 0)
+        & ((gain * diagonal).sum(1) * limits.eps < _GRAM_ERROR[dtype])
+        & ((gain * squares).sum(1) * eps**2 < 1)
+        & (diagonal.amin(1) > limits.tiny / limits.eps)
+    )
+    if extra is None:
+        return basis, None, good
+    guess = moments[:, width:, :width] @ basis
+    if level is not None:
+        # The basis is triangular, so its first coordinate moves the intercept alone.
+        guess[..., 0] += level[:, 0] / basis[:, :1, 0]
+    return basis, guess.nan_to_num(0.0, 0.0, 0.0), good

@@ -1,0 +1,20 @@
+"""Algorithms. A solver is frozen settings; what changes from step to step is its `State`."""
+
+from torch_erm.solvers.base import Solver, State
+from torch_erm.solvers.first_order import FirstOrder
+from torch_erm.solvers.interior_point import InteriorPoint
+from torch_erm.solvers.lbfgs import LBFGS
+from torch_erm.solvers.least_squares import LeastSquares
+from torch_erm.solvers.levenberg_marquardt import LevenbergMarquardt
+from torch_erm.solvers.newton import Newton
+
+__all__ = [
+    "LBFGS",
+    "FirstOrder",
+    "InteriorPoint",
+    "LeastSquares",
+    "LevenbergMarquardt",
+    "Newton",
+    "Solver",
+    "State",
+]

@@ -1,0 +1,91 @@
+"""What the driver asks of a solver."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from torch_erm.problem.problem import MAX_DENSE_SIZE, Evaluation, Problem
+from torch_erm.problem.stacked import Stacked
+
+
+@dataclass(kw_only=True)
+class State(Stacked):
+    """Where each of B problems stands. Solvers add their own fields."""
+
+    at: Evaluation
+    residual: Tensor
+    """Distance from optimality, without units. The driver compares it with the tolerance."""
+    stalled: Tensor | None = None
+    """This method can get no further."""
+    unbounded: Tensor | None = None
+    """The objective falls for ever along some ray."""
+
+
+class Tolerance(NamedTuple):
+    target: float
+    acceptable: float
+    """Enough for a solver that rounding has stopped short of the target."""
+
+
+S = TypeVar("S", bound=State)
+
+
+class Solver(Generic[S]):
+    own_coordinates: ClassVar[bool] = False
+    """Whether to work on the module's own parameters instead of preconditioned ones."""
+    descends: ClassVar[bool] = True
+    """Whether every step lowers the objective, so that hopeless restarts can be dropped."""
+
+    def objection(self, problem: Problem) -> str | None:
+        """What the problem lacks for this solver, if anything."""
+        if problem.stochastic:
+            return "a model without dropout or BatchNorm"
+        return None
+
+    def tolerance(self, problem: Problem) -> Tolerance:
+        eps = torch.finfo(problem.model.dtype).eps
+        return Tolerance(eps ** (1 / 2), eps ** (1 / 3))
+
+    def default_steps(self, problem: Problem) -> int:
+        return 5000
+
+    @property
+    def chosen_steps(self) -> int | None:
+        """A budget that the user set on the solver itself."""
+        return None
+
+    def start(self, problem: Problem, point: Tensor, tol: float) -> S:
+        raise NotImplementedError
+
+    def step(self, problem: Problem, state: S) -> S:
+        raise NotImplementedError
+
+    def successor(self, problem: Problem) -> "Solver[State] | None":
+        """The solver that takes over where this one stalls."""
+        return None
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+
+def needs_linear(problem: Problem) -> str | None:
+    return None if problem.linear else "a model that is linear in its parameters"
+
+
+def needs_curvature(problem: Problem) -> str | None:
+    if problem.model.size > MAX_DENSE_SIZE:
+        return f"at most {MAX_DENSE_SIZE:,} parameters, not {problem.model.size:,}"
+    return None if problem.dense else "a model that torch.vmap can run one row at a time"
+
+
+def relative_residual(problem: Problem, at: Evaluation, gain: Tensor, tol: float) -> Tensor:
+    """`sqrt(gain / objective)`, for the `gain` that an ideal step is predicted to bring.
+
+    The denominator is padded so that a gain lost in rounding meets the solver's usual `tol`.
+    """
+    gain = torch.minimum(gain, problem.headroom(at.objective)).clamp(min=0)
+    yardstick = (at.size + at.noise / tol**2).clamp(min=torch.finfo(gain.dtype).tiny)
+    return (gain / yardstick).sqrt()

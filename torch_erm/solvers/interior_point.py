@@ -1,0 +1,151 @@
+"""A primal-dual interior-point method for losses with two straight arms."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_erm.problem.problem import Evaluation, Problem
+from torch_erm.solvers.base import Solver, State, Tolerance, needs_curvature, needs_linear
+from torch_erm.solvers.linear_algebra import damped_cholesky, diagonal, solve
+
+_TO_BOUNDARY = 0.995
+_PATIENCE = 5
+
+
+@dataclass(kw_only=True)
+class InteriorState(State):
+    """`at.gradient` is that of the Lagrangian."""
+
+    slacks: Tensor
+    """`(B, 2, k, n)`: each dual variable's distance to its upper and to its lower bound."""
+    parts: Tensor
+    """`(B, 2, k, n)`: their multipliers, the positive and negative part of each residual."""
+    errors: Tensor
+    """`(B, k, n)`: scores less the centres of the loss."""
+    best_residual: Tensor
+    idle: Tensor
+
+
+class _Step(NamedTuple):
+    point: Tensor
+    slacks: Tensor
+    parts: Tensor
+
+
+@dataclass(frozen=True)
+class InteriorPoint(Solver[InteriorState]):
+    """Mehrotra's predictor-corrector for hinge, absolute, pinball and Huber losses.
+
+    The residual is the duality gap over the objective.
+    """
+
+    def objection(self, problem: Problem) -> str | None:
+        if problem.loss.pieces(problem.targets[..., :1]) is None:
+            return "the hinge, absolute, pinball or Huber loss"
+        return needs_linear(problem) or needs_curvature(problem)
+
+    def tolerance(self, problem: Problem) -> Tolerance:
+        return Tolerance(1e-10, 1e-7)
+
+    def default_steps(self, problem: Problem) -> int:
+        return 500
+
+    def start(self, problem: Problem, point: Tensor, tol: float) -> InteriorState:
+        model, pieces = problem.linear, problem.loss.pieces(problem.targets)
+        assert model is not None
+        assert pieces is not None
+        weights = problem.weights[:, None]
+        # In whitened coordinates this is the least-squares fit, which sets the scale.
+        point = model.adjoint(weights * pieces.centre).expand_as(point)
+        errors = model.scores(point) - pieces.centre
+        spread = (weights * errors.abs()).sum(2, keepdim=True).clamp(min=1e-100)
+        parts = torch.stack([errors.relu(), (-errors).relu()], 1) + spread[:, None]
+        slacks = torch.stack([torch.zeros_like(errors) + (pieces.high - pieces.low) / 2] * 2, 1)
+        return self._state(problem, point, slacks, parts, None)
+
+    def step(self, problem: Problem, state: InteriorState) -> InteriorState:
+        model, pieces = problem.linear, problem.loss.pieces(problem.targets)
+        assert model is not None
+        assert pieces is not None
+        slacks, parts, weights = state.slacks, state.parts, problem.weights[:, None]
+        ratios = parts / slacks
+        compliance = (ratios.sum(1) + pieces.softness).reciprocal_()
+        matrix = model.gram(weights * compliance)
+        if problem.ridge is not None:
+            problem.ridge.add_curvature(matrix)
+        damping = 1e-15 * diagonal(matrix).amax(1, keepdim=True).clamp(min=1e-100)
+        factor = damped_cholesky(matrix, damping)
+        balance = state.errors - pieces.softness * (pieces.low + slacks[:, 1])
+
+        def newton(pull: Tensor | None) -> _Step:
+            """The step towards `parts · slacks = pull · slacks`."""
+            wanted = balance if pull is None else balance - pull[:, 0] + pull[:, 1]
+            right = state.at.gradient + model.adjoint(weights * compliance * wanted)
+            move = -solve(factor, right)
+            dual = compliance * (model.scores(move) + wanted)
+            slack_move = torch.stack([-dual, dual], 1)
+            part_move = -torch.addcmul(parts, ratios, slack_move)
+            return _Step(move, slack_move, part_move if pull is None else part_move + pull)
+
+        def longest(step: _Step) -> Tensor:
+            shrink = torch.minimum(step.slacks / slacks, step.parts / parts).amin((1, 2, 3))
+            return (-_TO_BOUNDARY / shrink.clamp(max=-_TO_BOUNDARY))[:, None, None, None]
+
+        def mean(products: Tensor) -> Tensor:
+            return (products * weights[:, None]).sum(3, keepdim=True).mean((1, 2), keepdim=True)
+
+        predictor = newton(None)
+        length, now = longest(predictor), mean(slacks * parts)
+        then = mean(slacks.addcmul(length, predictor.slacks) * parts.addcmul(length, predictor.parts))
+        centring = now * (then / now) ** 3
+        step = newton((centring - length * predictor.slacks * predictor.parts) / slacks)
+        length = longest(step)
+        point = state.at.point + length[:, 0, 0] * step.point
+        return self._state(
+            problem, point, slacks.addcmul(length, step.slacks), parts.addcmul(length, step.parts), state
+        )
+
+    def _state(
+        self,
+        problem: Problem,
+        point: Tensor,
+        slacks: Tensor,
+        parts: Tensor,
+        before: InteriorState | None,
+    ) -> InteriorState:
+        model, pieces = problem.linear, problem.loss.pieces(problem.targets)
+        assert model is not None
+        assert pieces is not None
+        weights, scores = problem.weights[:, None], model.scores(point)
+        errors, dual = scores - pieces.centre, pieces.low + slacks[:, 1]
+        risk = (problem.loss.values(scores, problem.targets) * problem.weights).sum(1)
+        forces = weights * dual
+        gap = risk - (forces * (errors - pieces.softness / 2 * dual)).sum((1, 2))
+        objective, infeasibility = risk, model.adjoint(forces)
+        if problem.ridge is not None:
+            penalty, pull = problem.ridge.value_and_gradient(point)
+            objective, infeasibility = risk + penalty, infeasibility + pull
+        steepest = problem.loss.lipschitz
+        # Whitened coordinates move the scores, and so the errors, by about as much as themselves.
+        distance = (weights * errors.abs()).sum((1, 2))
+        gap = torch.minimum(gap.abs() + infeasibility.norm(dim=1) * distance, objective)
+        steepness = distance.clamp(max=steepest) if pieces.softness else steepest
+        exposure = (weights * scores.abs()).sum((1, 2)) * steepness
+        noise = 4 * torch.finfo(point.dtype).eps * (objective + exposure)
+        residual = gap / (objective + noise / self.tolerance(problem).target).clamp(min=1e-300)
+        best, idle = residual, torch.zeros_like(residual)
+        if before is not None:
+            best = torch.minimum(residual, before.best_residual)
+            idle = (before.idle + 1) * ((best > 0.9 * before.best_residual) & (best < 1e-6))
+        return InteriorState(
+            at=Evaluation(point, objective, risk, objective, noise, infeasibility),
+            residual=residual,
+            stalled=idle >= _PATIENCE,
+            slacks=slacks,
+            parts=parts,
+            errors=errors,
+            best_residual=best,
+            idle=idle,
+        )

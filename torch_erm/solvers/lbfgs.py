@@ -1,0 +1,120 @@
+"""Quasi-Newton descent, for smooth objectives and for those with kinks."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_erm.checks import whole_number
+from torch_erm.problem.problem import Evaluation, Problem
+from torch_erm.problem.stacked import dot
+from torch_erm.solvers.base import Solver, State, Tolerance
+from torch_erm.solvers.line_search import line_search
+from torch_erm.solvers.linear_algebra import damped_cholesky, diagonal
+from torch_erm.solvers.quasi_newton import FullMemory, LimitedMemory
+from torch_erm.solvers.stationarity import Trail, Yardstick, first_order_tolerance
+
+_MOST_FOR_FULL_MEMORY = 1000
+_DEFAULT_PAIRS = 20
+_CHECK_EVERY = 10
+
+
+@dataclass(kw_only=True)
+class QuasiNewtonState(State):
+    memory: FullMemory | LimitedMemory
+    direction: Tensor
+    yardstick: Yardstick
+    trail: Trail
+    failures: Tensor
+    steps: int
+    tol: float
+
+
+@dataclass(frozen=True)
+class LBFGS(Solver[QuasiNewtonState]):
+    """L-BFGS with a weak Wolfe line search.
+
+    `memory` is the number of curvature pairs kept. By default a problem with up to 1,000
+    parameters keeps them all, which is BFGS, and a larger one keeps 20.
+
+    The residual is the least norm of a convex combination of nearby gradients, so it also
+    vanishes at a minimum that lies on a kink.
+    """
+
+    memory: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.memory is not None:
+            whole_number("memory", self.memory)
+
+    def tolerance(self, problem: Problem) -> Tolerance:
+        return first_order_tolerance(problem)
+
+    def start(self, problem: Problem, point: Tensor, tol: float) -> QuasiNewtonState:
+        at = problem.sensible_start(point)
+        yardstick, metric = Yardstick.at(problem, at)
+        memory = self._blank_memory(yardstick, metric)
+        size = point.shape[1]
+        trail = Trail.starting(at, min(2 * size + 20, 400 if size <= _MOST_FOR_FULL_MEMORY else 30))
+        direction = -memory.times(at.gradient)
+        return QuasiNewtonState(
+            at=at,
+            residual=_smooth_residual(problem, at, yardstick, direction),
+            memory=memory,
+            direction=direction,
+            yardstick=yardstick,
+            trail=trail,
+            failures=torch.zeros_like(at.objective),
+            steps=0,
+            tol=tol,
+        )
+
+    def step(self, problem: Problem, state: QuasiNewtonState) -> QuasiNewtonState:
+        before, trail, yardstick = state.at, state.trail, state.yardstick
+        at, moved = line_search(problem, before, state.direction, wolfe=True, visit=trail.add)
+        memory = state.memory.update(at.point - before.point, at.gradient - before.gradient)
+        direction = -memory.times(at.gradient)
+        residual = _smooth_residual(problem, at, yardstick, direction)
+        failures = state.failures
+        stuck = ~moved | ~(dot(direction, at.gradient) < 0)
+        due = (state.steps + 1) % _CHECK_EVERY == 0
+        crowded = trail.nearby(at, yardstick, state.tol).sum(1) > 3 if due else stuck
+        if (check := stuck | crowded | (residual <= state.tol)).any():
+            # The yardstick was measured elsewhere, so no verdict is given without a new one.
+            new_yardstick, metric = Yardstick.at(problem, at)
+            yardstick = new_yardstick.where(check, yardstick)
+            shortest = trail.shortest(at, yardstick, state.tol)
+            on_kink = yardstick.residual(problem, at, shortest)
+            residual = _smooth_residual(problem, at, yardstick, direction)
+            residual = torch.where(stuck | crowded, torch.minimum(residual, on_kink), residual)
+            if stuck.any():
+                memory = self._blank_memory(yardstick, metric).where(stuck, memory)
+                direction = torch.where(stuck[:, None], -shortest / yardstick.curvatures, direction)
+                failures = failures + stuck
+        failures = failures * (before.objective - at.objective <= 1e3 * at.noise)
+        return state.replace(
+            at=at,
+            residual=residual,
+            stalled=failures >= 5,
+            memory=memory,
+            direction=direction,
+            yardstick=yardstick,
+            failures=failures,
+            steps=state.steps + 1,
+        )
+
+    def _blank_memory(self, yardstick: Yardstick, metric: Tensor | None) -> Any:
+        shape = 1 / yardstick.curvatures
+        if self.memory is not None or shape.shape[1] > _MOST_FOR_FULL_MEMORY:
+            return LimitedMemory.empty(shape, self.memory or _DEFAULT_PAIRS)
+        if metric is None:
+            return FullMemory(torch.diag_embed(shape))
+        return FullMemory(torch.cholesky_inverse(damped_cholesky(metric, 1e-4 * yardstick.curvatures)))
+
+
+def _smooth_residual(
+    problem: Problem, at: Evaluation, yardstick: Yardstick, direction: Tensor
+) -> Tensor:
+    """Both the gradient and the gain that the next step promises must be small."""
+    return yardstick.residual(problem, at, at.gradient, -dot(at.gradient, direction) / 2)

@@ -1,0 +1,61 @@
+"""A batched line search in which every problem has its own step length."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from torch_erm.problem.problem import Evaluation, Problem
+from torch_erm.problem.stacked import dot
+
+_TRIALS = 50
+_SUFFICIENT_DECREASE = 1e-4
+_FLATTENING = 0.9
+
+
+def line_search(
+    problem: Problem,
+    at: Evaluation,
+    direction: Tensor,
+    *,
+    wolfe: bool,
+    visit: Callable[[Tensor, Evaluation], None] | None = None,
+) -> tuple[Evaluation, Tensor]:
+    """Step along `direction`. Return the new evaluation and which members found a step.
+
+    `wolfe` adds the weak Wolfe condition, which, unlike the strong one, can be met across a kink.
+    `visit` is shown the members and the evaluation of every trial.
+    """
+    members = torch.arange(len(direction), device=direction.device)
+    slope = dot(at.gradient, direction)
+    length, low = torch.ones_like(slope), torch.zeros_like(slope)
+    high = torch.full_like(slope, torch.inf)
+    best, moved, origin = at, torch.zeros_like(slope, dtype=torch.bool), at
+    for attempt in range(_TRIALS):
+        trial = problem.evaluate(torch.addcmul(origin.point, length[:, None], direction))
+        if visit is not None:
+            visit(members, trial)
+        new_slope = dot(trial.gradient, direction)
+        change, promised = trial.objective - origin.objective, length * slope
+        # Where rounding hides the change, a slope that has shrunk still shows progress.
+        hidden = (change <= origin.noise) & (new_slope.abs() <= -_FLATTENING * slope)
+        lower = ((change < _SUFFICIENT_DECREASE * promised) | hidden) & new_slope.isfinite()
+        done = lower & (new_slope >= _FLATTENING * slope) if wolfe else lower
+        if attempt == 0 and done.all():
+            return trial, done
+        best = best.put(members, trial.where(lower, best.select(members)))
+        moved[members] |= lower
+        low, high = torch.where(lower, length, low), torch.where(lower, high, length)
+
+        parabola = (promised / (2 * (promised - change))).nan_to_num(0.0).clamp(0.1, 0.5)
+        inward = torch.where(low > 0, (low + high) / 2, length * parabola)
+        length = torch.where(high.isfinite(), inward, 3 * length)
+        searching = ~done & ((high - low) * -slope > origin.noise / 4)
+        if not searching.all():
+            keep = searching.nonzero()[:, 0]
+            if not len(keep):
+                break
+            problem, origin, members = problem.select(keep), origin.select(keep), members[keep]
+            direction, slope = direction[keep], slope[keep]
+            length, low, high = length[keep], low[keep], high[keep]
+    return best, moved

@@ -1,0 +1,1 @@
+"""`fit`, the driver loop behind it, and its result."""

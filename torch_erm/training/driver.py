@@ -1,0 +1,187 @@
+"""The one loop that runs any solver on B problems: budgets, stopping, statuses and restarts."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_erm.problem.problem import Problem
+from torch_erm.problem.stacked import Stacked
+from torch_erm.solvers import Solver, State
+from torch_erm.solvers.base import Tolerance
+from torch_erm.status import Status
+
+STATUSES = list(Status)
+_CODE = {status: code for code, status in enumerate(STATUSES)}
+_RUNNING, _DROPPED = -1, -2
+
+_BLOW_UP = 1e4
+import os
+_PACE_WINDOW = int(os.environ.get("PW",4))
+_HORIZON = float(os.environ.get("HZ",10))
+_PERFECT = 1e-9
+
+
+class Progress(NamedTuple):
+    """What observers are shown after each step."""
+
+    solver: str
+    spent: Tensor
+    """The steps that earlier solvers took on each member."""
+    step: int
+    budget: int
+    members: Tensor
+    state: State
+
+
+Observer = Callable[[Progress], None]
+
+
+@dataclass
+class Outcome(Stacked):
+    point: Tensor
+    objective: Tensor
+    risk: Tensor
+    residual: Tensor
+    status: Tensor
+    """Indices into `STATUSES`."""
+    steps: Tensor
+
+
+@dataclass
+class Run:
+    """Minimise from each of `start`'s points. Each `restarts` in a row compete for one fit."""
+
+    problem: Problem
+    start: Tensor
+    restarts: int = 1
+    tol: float | None = None
+    observers: list[Observer] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        unknown = self.start.new_full((len(self.start),), torch.inf)
+        codes = torch.full_like(unknown, _RUNNING, dtype=torch.long)
+        values = (unknown.clone() for _ in range(3))
+        self.outcome = Outcome(self.start.clone(), *values, codes, torch.zeros_like(codes))
+        self.solvers: list[str] = []
+        self._live: tuple[Tensor, Tensor, Tensor] | None = None
+
+    def minimise(self, solver: Solver[Any], max_steps: int) -> None:
+        members = torch.arange(len(self.start), device=self.start.device)
+        next_solver: Solver[Any] | None = solver
+        while next_solver is not None and len(members):
+            self._stage(next_solver, members, max_steps)
+            winners = self.winners()
+            members = winners[self.outcome.status[winners] == _CODE[Status.STALLED]]
+            next_solver = next_solver.successor(self.problem)
+
+    def winners(self) -> Tensor:
+        """The member of each fit with the lowest objective."""
+        objectives = self.outcome.objective.nan_to_num(torch.inf, torch.inf).view(-1, self.restarts)
+        if self.restarts > 1:
+            lost = (self.outcome.status == _CODE[Status.DIVERGED]).view_as(objectives)
+            objectives = objectives.masked_fill(lost & ~lost.all(1, keepdim=True), torch.inf)
+        first = torch.arange(0, len(self.start), self.restarts, device=objectives.device)
+        return first + objectives.argmin(1)
+
+    def salvage(self) -> None:
+        """After an interruption, put each running member's best point in the outcome."""
+        if self._live is not None:
+            members, point, objective = self._live
+            self.outcome.point[members], self.outcome.objective[members] = point, objective
+
+    def _stage(self, solver: Solver[Any], members: Tensor, max_steps: int) -> None:
+        everyone = len(members) == len(self.start)
+        problem = self.problem if everyone else self.problem.select(members)
+        tolerance = solver.tolerance(problem) if self.tol is None else Tolerance(self.tol, self.tol)
+        state = solver.start(problem, self.outcome.point[members], tolerance.target)
+        first, spent = not self.solvers, self.outcome.steps[members]
+        self.solvers.append(solver.name)
+        judge = _Judge(problem, state, tolerance, max_steps - spent, solver)
+        rivalry = _Rivalry(self, problem) if first and self.restarts > 1 and solver.descends else None
+        best_point, best = state.at.point, state.at.objective.nan_to_num(torch.inf, torch.inf)
+        step = 0
+        while True:
+            at = state.at
+            improved = at.objective < best
+            best_point = torch.where(improved[:, None], at.point, best_point)
+            best = torch.where(improved, at.objective, best)
+            self._live = (members, best_point, best)
+            if step or first:
+                progress = Progress(solver.name, spent, step, max_steps, members, state)
+                for observer in self.observers:
+                    observer(progress)
+            hopeless = None if rivalry is None else rivalry.hopeless(members, at.objective)
+            codes = judge.verdicts(state, step, hopeless)
+            if codes is not None:
+                done, keep = (codes != _RUNNING).nonzero()[:, 0], (codes == _RUNNING).nonzero()[:, 0]
+                lost = codes == _CODE[Status.DIVERGED]
+                point = torch.where(lost[:, None], best_point, at.point)
+                objective = torch.where(lost, best, at.objective)
+                ended = Outcome(point, objective, at.risk, state.residual, codes, spent + step)
+                self.outcome = self.outcome.put(members[done], ended.select(done))
+                if not len(keep):
+                    self._live = None
+                    return
+                members, spent, best_point, best = (t[keep] for t in (members, spent, best_point, best))
+                problem, state, judge = problem.select(keep), state.select(keep), judge.select(keep)
+            state, step = solver.step(problem, state), step + 1
+
+
+class _Judge(Stacked):
+    """Decides which members stop, and why."""
+
+    def __init__(
+        self, problem: Problem, state: State, tolerance: Tolerance, budget: Tensor, solver: Solver[Any]
+    ) -> None:
+        self.tolerance, self.budget, self.earliest_end = tolerance, budget, int(budget.min())
+        self.success = Status.OPTIMAL if problem.convex else Status.STATIONARY
+        self.ceiling = state.at.objective + _BLOW_UP * state.at.size
+        # A method that the user runs for its own sake is not stopped for separating the classes.
+        self.separated = problem.separation_level() if solver.descends else None
+
+    def verdicts(self, state: State, step: int, hopeless: Tensor | None) -> Tensor | None:
+        """A code for each member, or `None` if all go on. Later rules override earlier ones."""
+        objective, residual = state.at.objective, state.residual
+        rules: list[tuple[Tensor | None, int]] = [(hopeless, _DROPPED)]
+        if state.stalled is not None:
+            rules.append((state.stalled, _CODE[Status.STALLED]))
+        if step >= self.earliest_end:
+            spent = self.budget <= step
+            rules.insert(1, (spent, _CODE[Status.BUDGET]))
+            rules.append((spent & (objective > self.ceiling), _CODE[Status.DIVERGED]))
+        converged = residual <= self.tolerance.target
+        if state.stalled is not None:
+            converged |= state.stalled & (residual <= self.tolerance.acceptable)
+        rules.append((converged, _CODE[self.success]))
+        rules.append((state.unbounded, _CODE[Status.NO_MINIMISER]))
+        if self.separated is not None:
+            rules.append((objective < self.separated, _CODE[Status.NO_MINIMISER]))
+        rules.append((~objective.isfinite() | residual.isnan(), _CODE[Status.DIVERGED]))
+        active = [(mask, code) for mask, code in rules if mask is not None]
+        if not torch.stack([mask for mask, _ in active]).any():
+            return None
+        codes = torch.full_like(self.budget, _RUNNING)
+        for mask, code in active:
+            codes.masked_fill_(mask, code)
+        return codes
+
+
+class _Rivalry:
+    """Drops restarts that, at their recent pace, will not catch up with the best of their fit."""
+
+    def __init__(self, run: Run, problem: Problem) -> None:
+        self.restarts, self.problem = run.restarts, problem
+        self.recent: deque[Tensor] = deque([run.outcome.objective], maxlen=_PACE_WINDOW + 1)
+        self.perfect = _PERFECT * problem.baseline()
+
+    def hopeless(self, members: Tensor, objective: Tensor) -> Tensor:
+        now = self.recent[-1].index_copy(0, members, objective.nan_to_num(torch.inf, torch.inf))
+        self.recent.append(now)
+        leader = now.view(-1, self.restarts).amin(1).repeat_interleave(self.restarts)
+        lag, gained = now - leader, self.recent[0] - now
+        unbeatable = self.problem.headroom(leader) <= self.perfect
+        return ((lag > _HORIZON * gained) | (unbeatable & (lag > 0)))[members]

@@ -1,0 +1,94 @@
+"""The curves of a fit: risks and metrics along the winner's path."""
+
+import torch
+
+from torch_erm.problem.layout import Params, load
+from torch_erm.problem.model import Model
+from torch_erm.reporting.record import Record
+from torch_erm.reporting.tensorboard import RunLog
+from torch_erm.solvers import State
+from torch_erm.training.driver import Progress
+from torch_erm.training.task import Task
+
+_MOST_TO_KEEP = 100_000
+
+
+class Recorder:
+    """An observer that measures the early steps all, and later ones more and more sparsely.
+
+    One start is measured and logged as it goes. Restarts keep their points, and only the
+    winner's are measured, at the end.
+    """
+
+    def __init__(self, task: Task, model: Model, restarts: int, log: RunLog | None) -> None:
+        self.task, self.model, self.log, self.alone = task, model, log, restarts == 1
+        self.records: list[Record] = []
+        self.kept: list[tuple[Progress, list[Record] | None]] = []
+        self.latest: Progress | None = None
+        # Points per doubling of the step count; fewer where the test set dwarfs the training set.
+        ratio = 1 if task.test is None else len(task.train.x) / len(task.test.x)
+        self.density = round(min(max(50 * ratio, 4), 16))
+
+    def __call__(self, progress: Progress) -> None:
+        # A step is recorded one step late, as the last one is measured at the returned weights.
+        waiting, self.latest = self.latest, None
+        if progress.step % (1 << max((progress.step // self.density).bit_length() - 1, 0)) == 0:
+            self.latest = progress._replace(state=_essentials(progress))
+        if waiting is None:
+            return
+        if self.alone:
+            self.add(self._record(waiting, 0))
+        elif self.model.size <= _MOST_TO_KEEP:
+            self.kept.append((waiting, None))
+        else:
+            records = [self._record(waiting, index) for index in range(len(waiting.members))]
+            self.kept.append((waiting._replace(state=None), records))  # type: ignore[arg-type]
+
+    def finish(self, winner: int, last_step: int) -> None:
+        """Record what is left of the winner's path before `last_step`."""
+        if self.latest is not None:
+            self.kept.append((self.latest, None))
+        for progress, records in self.kept:
+            members = progress.members.tolist()
+            if winner in members:
+                index = members.index(winner)
+                if int(progress.spent[index]) + progress.step < last_step:
+                    self.add(records[index] if records else self._record(progress, index))
+
+    def measure(
+        self, params: Params, step: int, risk: float | None, penalty: float, residual: float
+    ) -> Record:
+        """Both risks and all metrics at `params`. A train `risk` that is known saves a pass."""
+        task, loss = self.task, self.task.statement.loss
+        train, test = {}, None
+        if risk is None or task.metrics or task.test is not None:
+            load(task.statement.module, params)
+        if risk is None or task.metrics:
+            scores = task.predictor.scores(task.train.x)
+            risk = task.train.mean(loss, scores) if risk is None else risk
+            train = {name: task.train.mean(metric, scores) for name, metric in task.metrics.items()}
+        if task.test is not None:
+            scores = task.predictor.scores(task.test.x)
+            every = {loss.name: loss} | task.metrics
+            test = {name: task.test.mean(metric, scores) for name, metric in every.items()}
+        return Record(step, risk + penalty, residual, {loss.name: risk} | train, test)
+
+    def _record(self, progress: Progress, index: int) -> Record:
+        at, step = progress.state.at, int(progress.spent[index]) + progress.step
+        objective, risk, residual = torch.stack(
+            [at.objective[index], at.risk[index], progress.state.residual[index]]
+        ).tolist()
+        measured = self.task.metrics or self.task.test is not None
+        params = self.model.decode(at.point[index, None]) if measured else {}
+        return self.measure(params, step, risk, objective - risk, residual)
+
+    def add(self, record: Record) -> None:
+        self.records.append(record)
+        if self.log is not None:
+            self.log.write(record)
+
+
+def _essentials(progress: Progress) -> State:
+    """The state without the solver's matrices."""
+    at = progress.state.at.replace(curvature=None, gradient=None)
+    return State(at=at, residual=progress.state.residual)

@@ -1,0 +1,120 @@
+"""What a fit returns."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from torch_erm.reporting.record import Record
+from torch_erm.status import Status
+from torch_erm.training.predictor import Predictor
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result:
+    """A snapshot of one fit. Risks never include the penalty."""
+
+    status: Status
+    solver: str
+    """The solver that ran, or the solvers in turn."""
+    restarts: int
+    rank: int | None
+    """The rank of an unpenalised linear problem's features, the intercept included."""
+    loss: str
+    log_dir: Path | None
+    _records: list[Record]
+    _predictor: Predictor
+
+    @property
+    def model(self) -> nn.Module:
+        """The result's own copy of the fitted module, in eval mode."""
+        return self._predictor.module
+
+    @property
+    def train_risk(self) -> float:
+        return self._last.train[self.loss]
+
+    @property
+    def test_risk(self) -> float | None:
+        """`None` without `test=`."""
+        return None if self._last.test is None else self._last.test[self.loss]
+
+    @property
+    def gap(self) -> float | None:
+        """`test_risk - train_risk`."""
+        return None if self.test_risk is None else self.test_risk - self.train_risk
+
+    @property
+    def objective(self) -> float:
+        """Train risk plus penalty."""
+        return self._last.objective
+
+    @property
+    def penalty(self) -> float:
+        return self.objective - self.train_risk
+
+    @property
+    def train_metrics(self) -> dict[str, float]:
+        """The mean of the loss and of each metric, by name."""
+        return dict(self._last.train)
+
+    @property
+    def test_metrics(self) -> dict[str, float]:
+        return dict(self._last.test or {})
+
+    @property
+    def residual(self) -> float:
+        """The distance from optimality that the status rests on. It has no units."""
+        return self._last.residual
+
+    @property
+    def steps(self) -> int:
+        return self._last.step
+
+    @property
+    def converged(self) -> bool:
+        return self.status.converged
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """The labels in the order of the outputs or, for one score, the -1 and the +1 class."""
+        coding = self._predictor.coding
+        return None if coding is None else coding.classes.tolist()
+
+    @property
+    def history(self) -> dict[str, list[float]]:
+        """The curves, as columns of equal length that end at the returned weights."""
+        rows = [record.row(self.loss) for record in self._records]
+        return {key: [row[key] for row in rows] for key in rows[0]}
+
+    @property
+    def _last(self) -> Record:
+        return self._records[-1]
+
+    def predict(self, x: Any) -> Tensor | NDArray[Any]:
+        """Values, or labels in the user's own coding: a tensor, or an array of strings."""
+        return self._predictor(x)
+
+    def __repr__(self) -> str:
+        starts = f", best of {self.restarts} starts" if self.restarts > 1 else ""
+        rows = [
+            ("status", f"{self.status} (residual {self.residual:.1e})"),
+            ("solver", f"{self.solver}, {self.steps} step{'s' * (self.steps != 1)}{starts}"),
+        ]
+        for name, train in self._last.train.items():
+            figures = f"train {train:.6g}"
+            if self._last.test is not None:
+                test = self._last.test[name]
+                figures += f"   test {test:.6g}   gap {test - train:.6g}"
+            rows.append((f"{name} risk", figures))
+        if self.penalty:
+            rows.append(("objective", f"{self.objective:.6g} (penalty {self.penalty:.6g})"))
+        if self.rank is not None:
+            rows.append(("rank", str(self.rank)))
+        if self.log_dir is not None:
+            rows.append(("log_dir", str(self.log_dir)))
+        width = max(len(label) for label, _ in rows)
+        lines = (f"  {label:<{width}}  {text}" for label, text in rows)
+        return "\n".join([f"Result of {type(self.model).__name__}", *lines])

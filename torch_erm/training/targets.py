@@ -1,0 +1,87 @@
+"""A user's targets in the form that the loss and the metrics take."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_erm.data.labels import Coding, as_labels
+from torch_erm.data.tables import as_array, as_numbers, same_rows
+from torch_erm.losses import Loss, LossLike, Target, as_loss
+
+
+@dataclass(frozen=True)
+class TargetForm:
+    loss: Loss
+    coding: Coding | None
+    outputs: tuple[int, ...]
+    row_shape: tuple[int, ...]
+
+    @classmethod
+    def learn(
+        cls, loss: LossLike, y: Any, outputs: tuple[int, ...], classes: Any, *, whole: bool = True
+    ) -> "TargetForm":
+        """Resolve the loss for these training targets, and fix the coding of their labels."""
+        values = y if isinstance(y, Tensor) else as_array("y", y)
+        row_shape, count = tuple(values.shape[1:]), math.prod(outputs)
+        soft = not isinstance(loss, Loss) and _are_probabilities(values)
+        resolved = as_loss(loss, outputs, row_shape, soft_targets=soft)
+        resolved.check_shapes(outputs, row_shape)
+        kind = resolved.target
+        if kind is Target.LABEL or (kind is Target.ANY and (classes is not None or _is_text(values))):
+            kind = Target.SIGN if count == math.prod(row_shape) else Target.CLASS
+        coding = None
+        if kind in (Target.SIGN, Target.CLASS):
+            scores = None if kind is Target.SIGN else outputs[0] if len(outputs) > 1 else count
+            coding = Coding.learn(as_labels("y", values), scores, classes, whole=whole)
+        elif classes is not None:
+            raise ValueError(f"classes= needs a classification loss, not {resolved.name}")
+        return cls(resolved, coding, outputs, row_shape)
+
+    def read(self, name: str, y: Any, x_name: str, rows: int) -> Tensor:
+        """`(n, ...)` targets: float for a score or value, int64 for a class index."""
+        if self.coding is None:
+            target = as_numbers(name, y)
+        else:
+            target = self.coding.encode(name, as_labels(name, y))
+        same_rows(name, len(target), x_name, rows)
+        if math.prod(target.shape[1:]) != math.prod(self.row_shape):
+            raise ValueError(
+                f"{name} has rows of shape {tuple(target.shape[1:])}, but the training targets "
+                f"had {self.row_shape}"
+            )
+        if self.coding is None:
+            self.loss.check_targets(target, math.prod(self.outputs), name)
+        if target.is_floating_point():
+            return target
+        one_per_output = math.prod(self.outputs) == math.prod(self.row_shape)
+        return target.double() if one_per_output else target.long()
+
+    def metric(self, metric: LossLike, samples: dict[str, Tensor]) -> Loss:
+        """`metric` as a loss that is valid on these encoded targets."""
+        resolved = as_loss(metric, self.outputs, self.row_shape, argument="each metric")
+        resolved.check_shapes(self.outputs, self.row_shape)
+        for name, target in samples.items():
+            resolved.check_targets(target, math.prod(self.outputs), name)
+        return resolved
+
+
+def _is_text(values: Any) -> bool:
+    return not isinstance(values, Tensor) and len(values) > 0 and isinstance(values.flat[0], str)
+
+
+def _are_probabilities(values: Any) -> bool:
+    """Whether these are soft or one-hot targets, which torch's criteria also accept."""
+    floating = values.is_floating_point() if isinstance(values, Tensor) else values.dtype.kind == "f"
+    if not floating:
+        return False
+    return math.prod(values.shape[1:]) > 1 or bool(((values > 0) & (values < 1)).any())
+
+
+def target_dtype(target: Tensor, loss: Loss, dtype: torch.dtype) -> torch.dtype:
+    """The dtype in which `loss` takes `target`, beside outputs of `dtype`."""
+    if loss.target is Target.CLASS:
+        return torch.long
+    return dtype if target.is_floating_point() else target.dtype
