@@ -47,10 +47,13 @@ by_degree = {
 }
 erm.log_sweep("runs/by_degree", by_degree, axis="degree")
 
-print(f"{'model':<12}{'loss':<10}{'train risk':>11}{'test risk':>11}{'gap':>10}  {'status':<12}solver")
+print(
+    f"{'model':<12}{'loss':<10}{'train risk':>11}{'test risk':>11}{'gap':>10}  {'status':<12}solver"
+)
 for name, result in results.items():
     print(
         f"{name:<12}{result.loss:<10}{result.train_risk:>11.5f}{result.test_risk:>11.5f}"
         f"{result.gap:>10.5f}  {result.status!s:<12}{result.solver}"
     )
 print("\nTo see the curves:\n  source .venv/bin/activate\n  tensorboard --logdir runs")
+print("Then open http://localhost:6006/?smoothing=0")

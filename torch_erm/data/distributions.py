@@ -51,7 +51,7 @@ def _sine(x: Tensor) -> Tensor:
 
 
 class NoisyCurve(_AdditiveNoise):
-    """Uniform `x` on `[low, high]`, and `y = curve(x)` plus Gaussian noise: `sin 2πx` by default."""
+    """Uniform `x` on `[low, high]`, and `y = curve(x)` plus Gaussian noise."""
 
     def __init__(
         self,

@@ -69,7 +69,9 @@ class Coding:
                 else "this loss separates two; for more, use losses.cross_entropy with one output "
                 "per class"
             )
-            raise ValueError(f"{source} has {len(found):,} classes ({_listed(found)}), but {remedy}")
+            raise ValueError(
+                f"{source} has {len(found):,} classes ({_listed(found)}), but {remedy}"
+            )
         return cls(found, outputs is None)
 
     def encode(self, name: str, labels: NDArray[Any]) -> Tensor:

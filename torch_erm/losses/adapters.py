@@ -21,6 +21,7 @@ _CRITERION_OF_FUNCTION: dict[object, type[nn.Module]] = {
     nn.functional.binary_cross_entropy_with_logits: nn.BCEWithLogitsLoss,
     nn.functional.nll_loss: nn.NLLLoss,
 }
+_BUILDERS: tuple[object, ...] = (regression.huber, regression.pinball, margins.margin)
 _TAKE_CLASSES = (nn.CrossEntropyLoss, nn.NLLLoss, nn.MultiMarginLoss)
 _CONVEX = (nn.CrossEntropyLoss, nn.BCEWithLogitsLoss, nn.SmoothL1Loss, nn.MultiMarginLoss)
 
@@ -57,7 +58,7 @@ class _Function(Loss):
         if each.numel() > max(prediction.numel(), target.numel()):
             raise ValueError(
                 f"loss {self.name} broadcast predictions {tuple(prediction.shape)} and targets "
-                f"{tuple(target.shape)} to {tuple(each.shape)}; it must return one value per example"
+                f"{tuple(target.shape)} to {tuple(each.shape)}; return one value per example"
             )
         return each.reshape(*u.shape[:-2], u.shape[-1], -1).sum(-1).to(u.dtype)
 
@@ -91,7 +92,7 @@ def _unreduced(function: LossLike) -> LossLike:
     elif (
         isinstance(function, functools.partial) or inspect.isfunction(function)
     ) and "reduction" in inspect.signature(function).parameters:
-        function = functools.partial(function, reduction="none")  # type: ignore[call-arg]
+        function = functools.partial(function, reduction="none")
     return function
 
 
@@ -109,7 +110,7 @@ def as_loss(
     """
     if isinstance(loss, Loss):
         return loss
-    if loss in (regression.huber, regression.pinball, margins.margin) or inspect.isclass(loss):
+    if any(loss is builder for builder in _BUILDERS) or inspect.isclass(loss):
         raise TypeError(f"{argument}: {loss.__name__} builds a loss; pass {loss.__name__}(...)")
     if not callable(loss):
         raise TypeError(

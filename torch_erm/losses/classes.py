@@ -37,7 +37,8 @@ class _CrossEntropy(Loss):
         # The top score's term is exactly 1. Leaving it to log1p keeps tiny losses from rounding.
         top, leader = u.max(-2, keepdim=True)
         others = (u - top).exp().scatter(-2, leader, 0.0).sum(-2)
-        return others.log1p() + (top - u.gather(-2, y.expand_as(leader))).squeeze(-2)
+        shortfall = (top - u.gather(-2, y.expand_as(leader))).masked_fill(leader == y, 0.0)
+        return others.log1p() + shortfall.squeeze(-2)
 
     def slopes(self, u: Tensor, y: Tensor) -> Tensor:
         label = y.expand(*u.shape[:-2], 1, -1)

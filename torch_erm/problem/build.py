@@ -71,7 +71,9 @@ def build_problem(statement: Statement, own_coordinates: bool, members: int) -> 
     ridge = None if s.strength is None else Ridge(s.strength, coefficients)
     convex = s.structure.linear and s.loss.convex
     weights = s.weights.to(model.dtype)
-    return Problem(model, s.loss, targets, weights, s.outputs, ridge, convex, s.structure.stochastic)
+    return Problem(
+        model, s.loss, targets, weights, s.outputs, ridge, convex, s.structure.stochastic
+    )
 
 
 def _layers(module: nn.Module, structure: Structure) -> tuple[tuple[str, str | None], ...]:
@@ -120,7 +122,9 @@ def _chain_model(
     inputs = outputs = None
     if not own_coordinates:
         # A shift moves into a bias, which must exist and be free of the penalty.
-        first, last = (bias is not None and bias not in s.penalised for _, bias in layers[:1] + layers[-1:])
+        first, last = (
+            bias is not None and bias not in s.penalised for _, bias in layers[:1] + layers[-1:]
+        )
         inputs = Units.of(x, s.weights, first)
         x = (x - inputs.shift) / inputs.scale
         if s.loss.target is Target.REAL:
@@ -170,7 +174,8 @@ def _module_coefficients(s: Statement, factors: Params | None) -> Coefficients:
         def joined(values: Params, own: list[str] = own, rows: int = layer.out_features) -> Tensor:
             return torch.cat([values[n].reshape(len(values[n]), rows, -1) for n in own], 2)
 
-        pieces.append(Piece(joined(positions), factors and joined(factors), matrix[None]))
+        scale = None if factors is None else joined(factors)
+        pieces.append(Piece(joined(positions), scale, matrix[None]))
         plain = [n for n in plain if n not in own]
     for name in plain:
         factor = None if factors is None else factors[name].flatten(1)[:, None]

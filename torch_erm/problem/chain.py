@@ -3,6 +3,7 @@
 Examples lie on the last axis, where narrow layers still fill the vector units.
 """
 
+import itertools
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,6 +15,7 @@ from torch_erm.problem.model import Local, Model, take_rows
 from torch_erm.problem.stacked import Stacked
 
 _ENTRIES_PER_BLOCK = 2**21
+_FAINT = 0.01
 
 
 @dataclass
@@ -58,7 +60,9 @@ class ChainModel(Model):
             weight, bias = self.layers[-1]
             params[weight] = params[weight] * self.outputs.scale
             if bias:
-                params[bias] = params[bias] * self.outputs.scale[..., 0] + self.outputs.shift[..., 0]
+                params[bias] = (
+                    params[bias] * self.outputs.scale[..., 0] + self.outputs.shift[..., 0]
+                )
         return params
 
     def encode(self, params: Params) -> Tensor:
@@ -79,8 +83,40 @@ class ChainModel(Model):
         return self.layout.flatten(params, self.dtype)
 
     def encode_draw(self, params: Params) -> Tensor:
-        # Initialisers assume standardised data, which is what these coordinates see.
-        return self.layout.flatten(params, self.dtype)
+        # Initialisers assume standardised data, which is what these coordinates see. A faint last
+        # layer lets the data choose each unit's sign, which avoids many local minima.
+        point = self.layout.flatten(params, self.dtype)
+        if self.normalised:
+            self.layout.unflatten(point)[self.layers[-1][0]].mul_(_FAINT)
+        return point
+
+    def vary(self, point: Tensor) -> Tensor:
+        """Each point with one hidden unit redrawn and a few reversed.
+
+        At a typical local minimum some units face the wrong way, and another is spent on the
+        straight line that makes up for it.
+        """
+        point = point.clone()
+        params, members = self.layout.unflatten(point), torch.arange(len(point))
+        hidden = self.x[..., :: self.x.shape[2] // 512 + 1]
+        depths = torch.randint(len(self.layers) - 1, members.shape)
+        for depth, ((weight, bias), (next_weight, _)) in enumerate(itertools.pairwise(self.layers)):
+            incoming, outgoing = params[weight], params[next_weight]
+            offset = params[bias] if bias else torch.zeros_like(incoming[..., 0])
+            before = incoming @ hidden + offset[..., None]
+            hidden, (width, fan_in) = before.relu(), self.layout.shapes[weight]
+            bend = torch.minimum(hidden.mean(2), (hidden - before).mean(2)) * outgoing.norm(dim=1)
+            anywhere = torch.rand(len(point)) < 1 / 3
+            unit = torch.where(anywhere, torch.randint(width, members.shape), bend.argmin(1).cpu())
+            reverse = (torch.rand(len(point), width) < 1.5 / width) & (depths == depth)[:, None]
+            signs = (1 - 2 * reverse).to(point)
+            incoming *= signs[..., None]
+            offset *= signs
+            place = members[depths == depth], unit[depths == depth]
+            fresh = torch.randn(len(place[0]), fan_in + 1).to(point) / fan_in**0.5
+            incoming[place], offset[place] = fresh[:, 1:], fresh[:, 0] / 2
+            outgoing.mT[place] *= _FAINT
+        return point
 
     def factors(self) -> Params:
         """What `decode` multiplies each parameter by, where nothing is shifted."""

@@ -1,10 +1,11 @@
 """The feature matrix of a linear problem, read in blocks and never copied whole."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 from torch_erm.problem.stacked import Stacked, times
 
@@ -18,7 +19,7 @@ def row_blocks(count: int, size: int) -> Iterator[slice]:
 
 
 def _lanes(block: Tensor) -> Tensor | None:
-    """A large shared block as a batch of two halves per thread pair.
+    """A large shared block, split by rows into one part per thread.
 
     MKL runs a matrix-vector product on one thread, but spreads a batch of them over all.
     """
@@ -37,6 +38,17 @@ def sample_mean(columns: Tensor, weights: Tensor) -> Tensor:
     return times(some / total, columns[:, ::stride].double())
 
 
+class _Scratch:
+    """Float64 memory that is kept between blocks, since fresh pages cost more than a copy."""
+
+    memory: Tensor | None = None
+
+    def like(self, block: Tensor) -> Tensor:
+        if self.memory is None or self.memory.numel() < block.numel():
+            self.memory = block.new_empty(block.numel(), dtype=torch.float64)
+        return self.memory[: block.numel()].view(block.shape)
+
+
 @dataclass
 class Design(Stacked):
     """The matrix `[1, x - shift]`, or `x` alone if there is no intercept. Results are float64."""
@@ -48,11 +60,13 @@ class Design(Stacked):
     """`(B, 1, d)`."""
     far: bool = True
     """Whether the shift is so large that subtracting it after a product would lose digits."""
+    scratch: _Scratch = field(default_factory=_Scratch)
 
     @classmethod
     def centred(cls, x: Tensor, weights: Tensor) -> "Design":
         shift = sample_mean(x, weights.mean(0, keepdim=True) if len(x) == 1 else weights)
-        shift = shift.to(x.dtype)
+        # A shift with few digits is subtracted exactly from most data.
+        shift = shift.float().nan_to_num(0.0, 0.0, 0.0).to(x.dtype)
         far = x[0].numel() <= BLOCK_ENTRIES or bool(
             (shift.abs() > _FAR * (x[:, :_SAMPLE_ROWS] - shift).abs().amax(1, keepdim=True)).any()
         )
@@ -73,49 +87,87 @@ class Design(Stacked):
 
     def block(self, rows: slice, dtype: torch.dtype, extra: Tensor | None = None) -> Tensor:
         """These rows of the matrix, with the columns of `extra` appended."""
-        x = self.x[:, rows]
+        return next(self.blocks([rows], dtype, extra))
+
+    def blocks(
+        self, slices: list[slice], dtype: torch.dtype, extra: Tensor | None = None
+    ) -> Iterator[Tensor]:
+        """Blocks that all reuse the first one's memory."""
         if not self.intercept and extra is None:
-            return x.to(dtype)
-        members = len(x) if extra is None else max(len(x), len(extra))
+            yield from (self.x[:, rows].to(dtype) for rows in slices)
+            return
+        members = len(self.x) if extra is None else max(len(self.x), len(extra))
         width = self.width + (0 if extra is None else extra.shape[2])
-        block = x.new_empty(members, x.shape[1], width, dtype=dtype)
-        block[..., : self.intercept] = 1
-        features = block[..., self.intercept : self.width]
-        if self.shift is None:
-            features.copy_(x)
-        else:
-            # The difference is taken in the wider of the two dtypes.
-            shift = self.shift.to(torch.promote_types(x.dtype, dtype))
-            torch.sub(x.expand(members, -1, -1), shift, out=features)
-        if extra is not None:
-            block[..., self.width :] = extra[:, rows]
-        return block
+        memory = self.x.new_empty(members, self.x[:, slices[0]].shape[1], width, dtype=dtype)
+        memory[..., : self.intercept] = 1
+        for rows in slices:
+            x = self.x[:, rows].expand(members, -1, -1)
+            block = memory[:, : x.shape[1]]
+            features = block[..., self.intercept : self.width]
+            if self.shift is None:
+                features.copy_(x)
+            elif x.dtype == dtype or (self.far and dtype == torch.float32):
+                torch.sub(x, self.shift, out=features)
+            else:
+                features.copy_(x).sub_(self.shift.to(dtype))
+            if extra is not None:
+                block[..., self.width :] = extra[:, rows]
+            yield block
 
     def gram(self, weights: Tensor, dtype: torch.dtype, extra: Tensor | None = None) -> Tensor:
         """`Aᵀ diag(weights) A`, multiplied in `dtype` and summed over blocks in float64."""
         uniform = bool((weights == weights[:, :1]).all())
-        total: Tensor | float = 0.0
-        for rows in row_blocks(self.rows, self.block_rows(max(len(weights), len(self.x)))):
-            block = self.block(rows, dtype, extra)
+        slices = list(row_blocks(self.rows, self.block_rows(max(len(weights), len(self.x)))))
+        total = weights.new_zeros((), dtype=torch.float64)
+        for rows, block in zip(slices, self.blocks(slices, dtype, extra), strict=True):
             left = block if uniform else block * weights[:, rows, None].to(dtype)
             total = total + gram_product(left, block).double()
-        assert isinstance(total, Tensor)
         return total * weights[:, :1, None] if uniform else total
 
     def features(self, rows: slice) -> "FeatureBlock":
-        x = self.x[:, rows].double()
-        if self.shift is None:
-            return FeatureBlock(x, self.intercept, None)
-        shift = self.shift.double()
-        return FeatureBlock(x - shift, True, None) if self.far else FeatureBlock(x, True, shift)
+        """These rows in float64. The result is valid until the next call."""
+        x, shift = self.x[:, rows], None if self.shift is None else self.shift.double()
+        subtract = shift is not None and self.far
+        if x.dtype != torch.float64 or subtract:
+            x = self.scratch.like(x).copy_(x)
+        if shift is not None and subtract:
+            return FeatureBlock(x.sub_(shift), True, None)
+        return FeatureBlock(x, self.intercept, shift)
 
 
 def gram_product(left: Tensor, right: Tensor) -> Tensor:
     """`leftᵀ right` over the rows of `(B, rows, columns)` blocks."""
+    if left.dtype == torch.float32 and left.is_cpu and len(left) == 1 and left.numel() >= 2**16:
+        # This is the weight gradient of a 1 × 1 convolution. oneDNN computes that with AVX-512
+        # on any maker's processor, while MKL's product is half as fast on AMD's.
+        image, slopes = (block[:, :, None].permute(0, 3, 1, 2) for block in (right, left))
+        shape = (left.shape[2], right.shape[2], 1, 1)
+        return conv2d_weight(image, shape, slopes).view(1, *shape[:2])
     left_lanes, right_lanes = _lanes(left), _lanes(right)
     if left_lanes is None or right_lanes is None or left.shape[2] > 512:
         return left.mT @ right
     return (left_lanes.mT @ right_lanes).sum(0, keepdim=True)
+
+
+def accurate_product(block: Tensor, basis: Tensor) -> Tensor:
+    """`block @ basis`, with far less rounding where its terms cancel.
+
+    Both factors are split into a head of 20 bits and a tail. The heads multiply exactly.
+    """
+
+    def power_of_two(values: Tensor, axis: int) -> Tensor:
+        return values.abs().amax(axis, keepdim=True).clamp(min=1e-300).log2().ceil().exp2()
+
+    def head(values: Tensor, axis: int) -> Tensor:
+        unit = power_of_two(values, axis) * 2.0**-20
+        return (values / unit).round() * unit
+
+    scale = power_of_two(block, 1)
+    block, basis = block / scale, basis * scale.mT
+    block_head, basis_head = head(block, 2), head(basis, 1)
+    return block_head @ basis_head + (
+        block_head @ (basis - basis_head) + (block - block_head) @ basis
+    )
 
 
 @dataclass

@@ -101,7 +101,9 @@ class FunctionalModel(Model):
         }
         return params, [params[name].requires_grad_() for name in self.layout.trainable]
 
-    def _gradient(self, outputs: Tensor, leaves: list[Tensor], slopes: Tensor, keep: bool) -> Tensor:
+    def _gradient(
+        self, outputs: Tensor, leaves: list[Tensor], slopes: Tensor, keep: bool
+    ) -> Tensor:
         found = torch.autograd.grad(
             outputs, leaves, slopes.to(outputs.dtype), retain_graph=keep, materialize_grads=True
         )
@@ -119,7 +121,8 @@ class FunctionalModel(Model):
         if self.training:
             stored = self.layout.unflatten(point)
             for name in self.layout.buffers:
-                stored[name].copy_(params[name])
+                # Through .data, or autograd would take the neighbouring weights for changed.
+                stored[name].data.copy_(params[name])
         return Local(
             outputs.detach().mT.to(self.dtype),
             lambda slopes: self._gradient(outputs, leaves, slopes.mT, keep=False),

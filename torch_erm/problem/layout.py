@@ -32,7 +32,9 @@ class Layout:
 
     def flatten(self, params: Params, dtype: torch.dtype) -> Tensor:
         parts = zip(self.shapes, self.sizes, strict=True)
-        return torch.cat([params[n].reshape(len(params[n]), size).to(dtype) for n, size in parts], 1)
+        return torch.cat(
+            [params[n].reshape(len(params[n]), size).to(dtype) for n, size in parts], 1
+        )
 
     def unflatten(self, flat: Tensor) -> Params:
         """Views of `flat`."""

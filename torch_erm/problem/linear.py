@@ -5,11 +5,20 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torch_erm.problem.design import BLOCK_ENTRIES, Design, gram_product, row_blocks
+from torch_erm.problem.design import (
+    BLOCK_ENTRIES,
+    Design,
+    accurate_product,
+    gram_product,
+    row_blocks,
+)
 from torch_erm.problem.layout import Params
 from torch_erm.problem.model import Local, Model
 from torch_erm.problem.stacked import times
 from torch_erm.problem.whitening import Whitening
+
+_CANCELS = 100
+_TOO_ILL_TO_DEFER = 1e5
 
 
 @dataclass
@@ -24,6 +33,7 @@ class LinearModel(Model):
     triangular: bool
     shift: Tensor | None
     rank: Tensor
+    whitening_error: float
     guess: Tensor | None
     """The least-squares solution, if whitening gave it."""
     outputs: int
@@ -40,15 +50,25 @@ class LinearModel(Model):
         basis, shift = whitening.basis, design.shift
         wide = basis.shape[2] * 2 < design.width
         small = len(basis) * design.rows * basis.shape[2] <= BLOCK_ENTRIES
-        multiply = small or wide or whitening.ill_conditioned
+        multiply = small or wide or whitening.condition > _TOO_ILL_TO_DEFER
         if multiply:
+            multiplication = accurate_product if whitening.condition > _CANCELS else torch.matmul
             product = basis.new_empty(len(basis), design.rows, basis.shape[2])
             for rows in row_blocks(design.rows, design.block_rows(len(basis))):
-                product[:, rows] = design.block(rows, torch.float64) @ basis
+                product[:, rows] = multiplication(design.block(rows, torch.float64), basis)
             design = Design(product)
         guess = None if whitening.guess is None else whitening.guess.flatten(1)
         return cls(
-            design, basis, multiply, whitening.triangular, shift, whitening.rank, guess, outputs, names
+            design,
+            basis,
+            multiply,
+            whitening.triangular,
+            shift,
+            whitening.rank,
+            whitening.error,
+            guess,
+            outputs,
+            names,
         )
 
     def decode(self, point: Tensor) -> Params:

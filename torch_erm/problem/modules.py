@@ -32,7 +32,9 @@ def float_dtype(module: nn.Module) -> torch.dtype:
 
 
 def device_of(module: nn.Module) -> torch.device | None:
-    return next((t.device for source in (module.parameters(), module.buffers()) for t in source), None)
+    return next(
+        (t.device for source in (module.parameters(), module.buffers()) for t in source), None
+    )
 
 
 @contextlib.contextmanager

@@ -78,7 +78,9 @@ class Problem(Stacked):
             parts = [risk, size, (slopes * u).abs_().sum((1, 2)), local.pull_back(slopes)]
             if curvature:
                 assert local.gauss_newton is not None
-                parts.append(local.gauss_newton(self.loss.curvatures(u, y) * weights[:, None, None]))
+                parts.append(
+                    local.gauss_newton(self.loss.curvatures(u, y) * weights[:, None, None])
+                )
             totals = [a + b for a, b in zip(totals, parts, strict=True)] if totals else parts
         risk, size, exposure, gradient, *matrix = totals
         objective = risk

@@ -40,14 +40,21 @@ class Whitening(NamedTuple):
     """`(B, width, r)`. A problem of lower rank has zero columns at the end."""
     triangular: bool
     rank: Tensor
-    ill_conditioned: bool
-    """Whether products with the design and then the basis would lose too many digits."""
+    condition: float
+    """About how much a product with the design and then the basis magnifies rounding."""
+    error: float
+    """A bound on how far the whitened curvature is from the identity."""
     guess: Tensor | None
     """`(B, k, r)`: the least-squares solution, where it came with the Gram matrix."""
 
 
 def whiten(
-    design: Design, weights: Tensor, curvature: float, norm: Norm, eps: float, targets: Tensor | None
+    design: Design,
+    weights: Tensor,
+    curvature: float,
+    norm: Norm,
+    eps: float,
+    targets: Tensor | None,
 ) -> Whitening:
     """Use the cheapest factorisation that the conditioning allows.
 
@@ -56,20 +63,24 @@ def whiten(
     """
     members = max(len(design.x), len(weights), len(norm.strength))
     everyone = torch.arange(members, device=weights.device)
-    basis, guess, failed = None, None, everyone
+    basis, failed, condition = None, everyone, 1.0
     if design.rows >= design.width:
         for dtype in _gram_dtypes(design, weights, curvature, norm, eps):
-            basis, guess, good = _gram_basis(design, weights, curvature, norm, eps, targets, dtype)
+            basis, guess, good, condition = _gram_basis(
+                design, weights, curvature, norm, eps, targets, dtype
+            )
             failed = everyone[~good]
             if not len(failed):
-                return Whitening(basis, True, torch.full_like(everyone, design.width), False, guess)
+                error = 10 * condition**2 * torch.finfo(dtype).eps
+                rank = torch.full_like(everyone, design.width)
+                return Whitening(basis, True, rank, condition, error, guess)
     size = min(design.rows, design.width)
     if basis is None:
         basis = weights.new_zeros(members, design.width, size)
-    rank, worst = torch.full_like(everyone, size), 1.0
+    rank, worst = torch.full_like(everyone, size), condition
     for member in failed.split(1):
         own = norm.select(member)
-        own_basis, condition = orthogonal_basis(
+        own_basis, own_condition = orthogonal_basis(
             design.select(member),
             pick(weights, member) * curvature,
             float(own.strength),
@@ -78,8 +89,8 @@ def whiten(
             eps,
         )
         basis[member] = torch.nn.functional.pad(own_basis, (0, size - own_basis.shape[1]))
-        rank[member], worst = own_basis.shape[1], max(worst, condition)
-    return Whitening(basis[..., : max(int(rank.max()), 1)], False, rank, worst > 1e5, None)
+        rank[member], worst = own_basis.shape[1], max(worst, own_condition)
+    return Whitening(basis[..., : max(int(rank.max()), 1)], False, rank, worst, 1.0, None)
 
 
 def _gram_dtypes(
@@ -93,10 +104,10 @@ def _gram_dtypes(
         return [torch.float64]
     stride = design.rows // (8 * design.width)
     if stride < 8:
-        return [torch.float64]
+        return [torch.float32, torch.float64]
     sample = design.replace(x=design.x[:, ::stride])
     some = weights[:, ::stride] * stride
-    _, _, good = _gram_basis(sample, some, curvature, norm, eps, None, torch.float32)
+    good = _gram_basis(sample, some, curvature, norm, eps, None, torch.float32)[2]
     return [torch.float32, torch.float64] if good.all() else [torch.float64]
 
 
@@ -108,7 +119,7 @@ def _gram_basis(
     eps: float,
     targets: Tensor | None,
     dtype: torch.dtype,
-) -> tuple[Tensor, Tensor | None, Tensor]:
+) -> tuple[Tensor, Tensor | None, Tensor, float]:
     width, extra, level = design.width, None, None
     if targets is not None and (len(targets) == 1 or len(design.x) > 1):
         extra = targets.mT
@@ -128,18 +139,21 @@ def _gram_basis(
     # The inverse's diagonal says how much an error in each column is magnified.
     gain, diagonal = basis.square().sum(2), total.diagonal(dim1=1, dim2=2)
     if design.shift is not None:
-        squares = squares + curvature * torch.nn.functional.pad(design.shift[:, 0], (1, 0)).double() ** 2
-    limits = torch.finfo(dtype)
+        squares = (
+            squares + curvature * torch.nn.functional.pad(design.shift[:, 0], (1, 0)).double() ** 2
+        )
+    limits, magnified = torch.finfo(dtype), (gain * diagonal).sum(1)
     good = (
         (info == 0)
-        & ((gain * diagonal).sum(1) * limits.eps < _GRAM_ERROR[dtype])
+        & (magnified * limits.eps < _GRAM_ERROR[dtype])
         & ((gain * squares).sum(1) * eps**2 < 1)
         & (diagonal.amin(1) > limits.tiny / limits.eps)
     )
+    condition = float(torch.where(good, magnified, 1.0).max()) ** 0.5
     if extra is None:
-        return basis, None, good
+        return basis, None, good, condition
     guess = moments[:, width:, :width] @ basis
     if level is not None:
         # The basis is triangular, so its first coordinate moves the intercept alone.
         guess[..., 0] += level[:, 0] / basis[:, :1, 0]
-    return basis, guess.nan_to_num(0.0, 0.0, 0.0), good
+    return basis, guess.nan_to_num(0.0, 0.0, 0.0), good, condition

@@ -1,4 +1,4 @@
-"""Axes, marks and a legend on a bitmap. Importing a plotting library takes longer than most fits."""
+"""Axes, marks and a legend on a bitmap. Importing matplotlib takes longer than most fits."""
 
 import math
 from collections.abc import Iterable
@@ -11,13 +11,13 @@ Colour = tuple[int, int, int]
 Span = tuple[float, float]
 
 _SIZE = (800, 600)
-_LEFT, _TOP, _RIGHT, _BOTTOM = 90, 44, 20, 60
+_LEFT, _TOP, _RIGHT, _BOTTOM = 110, 56, 24, 84
 _INK: Colour = (40, 40, 40)
-_MOST_CHARACTERS = 24
+_MOST_CHARACTERS = 16
 
 
 def _ticks(low: float, high: float) -> Iterable[tuple[float, str]]:
-    rough = (high - low) / 6
+    rough = (high - low) / 5
     power = 10 ** math.floor(math.log10(rough))
     step = next(power * multiple for multiple in (1, 2, 5, 10) if power * multiple >= rough)
     digits = max(math.ceil(math.log10(max(abs(low), abs(high)) / step)) + 1, 4)
@@ -44,7 +44,7 @@ class Canvas:
 
     def line(self, x: NDArray[np.float64], y: NDArray[np.float64], colour: Colour) -> None:
         finite = np.isfinite(y)
-        self.pen.line(self._pixels(x[finite], y[finite]).ravel().tolist(), colour, 3, "curve")
+        self.pen.line(self._pixels(x[finite], y[finite]).ravel().tolist(), colour, 5, "curve")
 
     def dots(
         self, x: NDArray[np.float64], y: NDArray[np.float64], colours: Iterable[Colour], solid: bool
@@ -57,9 +57,9 @@ class Canvas:
     ) -> NDArray[np.uint8]:
         page = Image.new("RGB", _SIZE, "white")
         page.paste(self.plot, (_LEFT, _TOP))
-        pen, font = ImageDraw.Draw(page), ImageFont.load_default(15)
+        pen, font = ImageDraw.Draw(page), ImageFont.load_default(25)
         right, bottom = _LEFT + self.size[0], _TOP + self.size[1]
-        pen.rectangle((_LEFT, _TOP, right, bottom), outline=_INK)
+        pen.rectangle((_LEFT, _TOP, right, bottom), outline=_INK, width=2)
         (x_low, x_high), (y_low, y_high) = self.spans
         for value, text in _ticks(x_low, x_high):
             across = _LEFT + (value - x_low) / (x_high - x_low) * self.size[0]
@@ -69,21 +69,22 @@ class Canvas:
             down = bottom - (value - y_low) / (y_high - y_low) * self.size[1]
             pen.line((_LEFT - 5, down, _LEFT, down), _INK)
             pen.text((_LEFT - 9, down), text, _INK, font, "rm")
-        pen.text(((_LEFT + right) / 2, _SIZE[1] - 16), _short(x_label), _INK, font, "mm")
+        pen.text(((_LEFT + right) / 2, _SIZE[1] - 24), _short(x_label), _INK, font, "mm")
         pen.text((8, _TOP / 2), _short(y_label), _INK, font, "lm")
         across = max(_LEFT, 36 + font.getlength(_short(y_label)))
         for text, colour, solid in legend:
             _dot(pen, across + 4, _TOP / 2, colour, solid)
-            pen.text((across + 14, _TOP / 2), _short(text), _INK, font, "lm")
-            across += 32 + font.getlength(_short(text))
-        return np.array(page)
+            pen.text((across + 18, _TOP / 2), _short(text), _INK, font, "lm")
+            across += 42 + font.getlength(_short(text))
+        # Drawing large and shrinking smooths the edges, and TensorBoard's thumbnails stay legible.
+        return np.array(page.reduce(2))
 
 
 def _dot(pen: ImageDraw.ImageDraw, x: float, y: float, colour: Colour, solid: bool) -> None:
     if solid:
-        pen.ellipse((x - 5, y - 5, x + 5, y + 5), colour, "white")
+        pen.ellipse((x - 7, y - 7, x + 7, y + 7), colour, "white")
     else:
-        pen.ellipse((x - 3, y - 3, x + 3, y + 3), outline=colour)
+        pen.ellipse((x - 5, y - 5, x + 5, y + 5), outline=colour, width=2)
 
 
 def _short(text: str) -> str:

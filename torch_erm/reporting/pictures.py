@@ -41,7 +41,7 @@ class Points(NamedTuple):
 def draw_fit(
     scores: Scores, train: Points, test: Points | None, axes: list[str], classes: list[str] | None
 ) -> NDArray[np.uint8]:
-    """`scores` maps `(m, d)` inputs to `(m, k)` outputs. Train points are solid, test ones hollow."""
+    """`scores` maps `(m, d)` inputs to `(m, k)` outputs. Test points are drawn hollow."""
     groups = [(train, True)] if test is None else [(test, False), (train, True)]
     every = Points(*(np.concatenate(parts) for parts in zip(*(p for p, _ in groups), strict=True)))
     if len(axes) == 1:
@@ -94,7 +94,10 @@ def _map(
     values = np.nan_to_num(scores(grid.reshape(-1, 2)))
     if classes is None:
         low, high = _span(every.y, 0.0)
-        fitted, legend = values[:, 0], [(f"y = {low:.3g}", _BLUE, True), (f"{high:.3g}", _ORANGE, True)]
+        fitted, legend = (
+            values[:, 0],
+            [(f"y = {low:.3g}", _BLUE, True), (f"{high:.3g}", _ORANGE, True)],
+        )
     else:
         fitted = values[:, 0] if values.shape[1] == 1 else values.argmax(1)
         legend = [(name, c, True) for name, c in zip(classes, _colours(_PALETTE), strict=False)]

@@ -61,7 +61,9 @@ class RunLog:
 
         self.directory = claim_directory(log_dir)
         self.writers = {
-            name: SummaryWriter(str(self.directory / name), max_queue=1000, flush_secs=_FLUSH_SECONDS)
+            name: SummaryWriter(
+                str(self.directory / name), max_queue=1000, flush_secs=_FLUSH_SECONDS
+            )
             for name in ("train", "test")[: 1 + has_test]
         }
 
@@ -73,7 +75,11 @@ class RunLog:
         self.writers["train"]._get_file_writer().add_summary(summary)
 
     def write_risks(
-        self, step: int, train: Mapping[str, float], test: Mapping[str, float] | None, group: str = ""
+        self,
+        step: int,
+        train: Mapping[str, float],
+        test: Mapping[str, float] | None,
+        group: str = "",
     ) -> None:
         for name, risk in train.items():
             self.writers["train"].add_scalar(f"risk{group}/{name}", risk, step)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from torch_erm.checks import real_number, whole_number
-from torch_erm.problem.problem import Evaluation, Problem
+from torch_erm.problem.problem import Problem
 from torch_erm.solvers.base import Solver, State, Tolerance
 from torch_erm.solvers.stationarity import Yardstick, first_order_tolerance
 
@@ -52,8 +52,8 @@ class FirstOrder(Solver[OptimizerState]):
     ) -> None:
         if isinstance(optimizer, Optimizer) or not callable(optimizer):
             raise TypeError(
-                f"optimizer must be a class such as torch.optim.Adam, not {type(optimizer).__name__}"
-                " object; pass its settings to FirstOrder"
+                "optimizer must be a class such as torch.optim.Adam, not an instance; "
+                "pass its settings to FirstOrder"
             )
         self.optimizer, self.options = optimizer, options
         self.lr = real_number("lr", lr, positive=True)
@@ -90,7 +90,7 @@ class FirstOrder(Solver[OptimizerState]):
         ]
         at = problem.evaluate(point)
         yardstick = Yardstick.at(problem, at)[0]
-        residual = yardstick.residual(problem, at, at.gradient)
+        residual = yardstick.residual(problem, at)
         return OptimizerState(
             at=at, residual=residual, rows=rows, optimizers=optimizers, yardstick=yardstick, tol=tol
         )
@@ -108,10 +108,10 @@ class FirstOrder(Solver[OptimizerState]):
                 _update(optimizer, own.for_training(batch), row, None)
         at = problem.evaluate(torch.cat(state.rows))
         yardstick = state.yardstick
-        residual = yardstick.residual(problem, at, at.gradient)
+        residual = yardstick.residual(problem, at)
         if (residual <= state.tol).any():
             yardstick = Yardstick.at(problem, at)[0]
-            residual = yardstick.residual(problem, at, at.gradient)
+            residual = yardstick.residual(problem, at)
         return state.replace(at=at, residual=residual, yardstick=yardstick)
 
     def _batches(self, problem: Problem) -> list[Tensor]:
@@ -154,5 +154,7 @@ def _update(optimizer: Optimizer, batch: Problem, row: Tensor, gradient: Tensor 
 _NO_CLOSURE = tuple(
     kind
     for kind in vars(torch.optim).values()
-    if inspect.isclass(kind) and issubclass(kind, Optimizer) and kind not in (Optimizer, torch.optim.LBFGS)
+    if inspect.isclass(kind)
+    and issubclass(kind, Optimizer)
+    and kind not in (Optimizer, torch.optim.LBFGS)
 )

@@ -11,7 +11,8 @@ from torch_erm.solvers.base import Solver, State, Tolerance, needs_curvature, ne
 from torch_erm.solvers.linear_algebra import damped_cholesky, diagonal, solve
 
 _TO_BOUNDARY = 0.995
-_PATIENCE = 5
+_NEARLY_DONE = 1e-8
+_WELL_INSIDE = 50
 
 
 @dataclass(kw_only=True)
@@ -24,8 +25,6 @@ class InteriorState(State):
     """`(B, 2, k, n)`: their multipliers, the positive and negative part of each residual."""
     errors: Tensor
     """`(B, k, n)`: scores less the centres of the loss."""
-    best_residual: Tensor
-    idle: Tensor
 
 
 class _Step(NamedTuple):
@@ -61,9 +60,9 @@ class InteriorPoint(Solver[InteriorState]):
         point = model.adjoint(weights * pieces.centre).expand_as(point)
         errors = model.scores(point) - pieces.centre
         spread = (weights * errors.abs()).sum(2, keepdim=True).clamp(min=1e-100)
-        parts = torch.stack([errors.relu(), (-errors).relu()], 1) + spread[:, None]
+        parts = torch.stack([errors.relu(), (-errors).relu()], 1) + _WELL_INSIDE * spread[:, None]
         slacks = torch.stack([torch.zeros_like(errors) + (pieces.high - pieces.low) / 2] * 2, 1)
-        return self._state(problem, point, slacks, parts, None)
+        return self._state(problem, point, slacks, parts)
 
     def step(self, problem: Problem, state: InteriorState) -> InteriorState:
         model, pieces = problem.linear, problem.loss.pieces(problem.targets)
@@ -98,14 +97,20 @@ class InteriorPoint(Solver[InteriorState]):
 
         predictor = newton(None)
         length, now = longest(predictor), mean(slacks * parts)
-        then = mean(slacks.addcmul(length, predictor.slacks) * parts.addcmul(length, predictor.parts))
+        then = mean(
+            slacks.addcmul(length, predictor.slacks) * parts.addcmul(length, predictor.parts)
+        )
         centring = now * (then / now) ** 3
         step = newton((centring - length * predictor.slacks * predictor.parts) / slacks)
         length = longest(step)
         point = state.at.point + length[:, 0, 0] * step.point
-        return self._state(
-            problem, point, slacks.addcmul(length, step.slacks), parts.addcmul(length, step.parts), state
-        )
+        slacks, parts = slacks.addcmul(length, step.slacks), parts.addcmul(length, step.parts)
+        new = self._state(problem, point, slacks, parts)
+        # Near the end the system is so ill-conditioned that a step can do harm.
+        spent = (state.residual < _NEARLY_DONE) & ~(new.residual < 0.95 * state.residual)
+        if spent.any():
+            new = state.where(spent, new).replace(at=state.at.where(spent, new.at), stalled=spent)
+        return new
 
     def _state(
         self,
@@ -113,7 +118,6 @@ class InteriorPoint(Solver[InteriorState]):
         point: Tensor,
         slacks: Tensor,
         parts: Tensor,
-        before: InteriorState | None,
     ) -> InteriorState:
         model, pieces = problem.linear, problem.loss.pieces(problem.targets)
         assert model is not None
@@ -135,17 +139,11 @@ class InteriorPoint(Solver[InteriorState]):
         exposure = (weights * scores.abs()).sum((1, 2)) * steepness
         noise = 4 * torch.finfo(point.dtype).eps * (objective + exposure)
         residual = gap / (objective + noise / self.tolerance(problem).target).clamp(min=1e-300)
-        best, idle = residual, torch.zeros_like(residual)
-        if before is not None:
-            best = torch.minimum(residual, before.best_residual)
-            idle = (before.idle + 1) * ((best > 0.9 * before.best_residual) & (best < 1e-6))
         return InteriorState(
             at=Evaluation(point, objective, risk, objective, noise, infeasibility),
             residual=residual,
-            stalled=idle >= _PATIENCE,
+            stalled=torch.zeros_like(residual, dtype=torch.bool),
             slacks=slacks,
             parts=parts,
             errors=errors,
-            best_residual=best,
-            idle=idle,
         )

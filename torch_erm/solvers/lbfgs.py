@@ -11,13 +11,15 @@ from torch_erm.problem.problem import Evaluation, Problem
 from torch_erm.problem.stacked import dot
 from torch_erm.solvers.base import Solver, State, Tolerance
 from torch_erm.solvers.line_search import line_search
-from torch_erm.solvers.linear_algebra import damped_cholesky, diagonal
+from torch_erm.solvers.linear_algebra import damped_cholesky
 from torch_erm.solvers.quasi_newton import FullMemory, LimitedMemory
 from torch_erm.solvers.stationarity import Trail, Yardstick, first_order_tolerance
 
 _MOST_FOR_FULL_MEMORY = 1000
 _DEFAULT_PAIRS = 20
 _CHECK_EVERY = 10
+_SLOW = 100
+_MOST_FAILURES = 30
 
 
 @dataclass(kw_only=True)
@@ -51,6 +53,9 @@ class LBFGS(Solver[QuasiNewtonState]):
     def tolerance(self, problem: Problem) -> Tolerance:
         return first_order_tolerance(problem)
 
+    def default_steps(self, problem: Problem) -> int:
+        return 10_000 if problem.model.size <= _MOST_FOR_FULL_MEMORY else 3000
+
     def start(self, problem: Problem, point: Tensor, tol: float) -> QuasiNewtonState:
         at = problem.sensible_start(point)
         yardstick, metric = Yardstick.at(problem, at)
@@ -76,32 +81,42 @@ class LBFGS(Solver[QuasiNewtonState]):
         memory = state.memory.update(at.point - before.point, at.gradient - before.gradient)
         direction = -memory.times(at.gradient)
         residual = _smooth_residual(problem, at, yardstick, direction)
-        failures = state.failures
+        steps, stalled = state.steps + 1, torch.zeros_like(moved)
         stuck = ~moved | ~(dot(direction, at.gradient) < 0)
-        due = (state.steps + 1) % _CHECK_EVERY == 0
-        crowded = trail.nearby(at, yardstick, state.tol).sum(1) > 3 if due else stuck
-        if (check := stuck | crowded | (residual <= state.tol)).any():
+        # Only real progress clears the count of failed line searches.
+        failures = (state.failures + stuck) * (before.objective - at.objective <= 1e3 * at.noise)
+        on_kink = stuck
+        if steps % _CHECK_EVERY == 0:
+            on_kink = stuck | (trail.nearby(at, yardstick, state.tol).sum(1) > 3)
+        if (check := on_kink | (residual <= state.tol)).any():
             # The yardstick was measured elsewhere, so no verdict is given without a new one.
             new_yardstick, metric = Yardstick.at(problem, at)
             yardstick = new_yardstick.where(check, yardstick)
-            shortest = trail.shortest(at, yardstick, state.tol)
-            on_kink = yardstick.residual(problem, at, shortest)
             residual = _smooth_residual(problem, at, yardstick, direction)
-            residual = torch.where(stuck | crowded, torch.minimum(residual, on_kink), residual)
+            if on_kink.any():
+                shortest = trail.shortest(at, yardstick, state.tol)
+                combined = yardstick.relative(problem, at, shortest)
+                residual = torch.where(on_kink, torch.minimum(residual, combined), residual)
             if stuck.any():
                 memory = self._blank_memory(yardstick, metric).where(stuck, memory)
                 direction = torch.where(stuck[:, None], -shortest / yardstick.curvatures, direction)
-                failures = failures + stuck
-        failures = failures * (before.objective - at.objective <= 1e3 * at.noise)
+                stalled = failures >= _MOST_FAILURES
+        if stalled.any() or (steps % _SLOW == 0 and not problem.convex):
+            # Where many kinks meet, the last digits take long and change nothing.
+            loose = self.tolerance(problem).acceptable
+            widely = yardstick.relative(problem, at, trail.shortest(at, yardstick, loose))
+            settled = (widely <= loose) & (stalled | (state.tol == self.tolerance(problem).target))
+            residual = torch.where(settled, residual.clamp(max=loose), residual)
+            stalled = stalled | settled
         return state.replace(
             at=at,
             residual=residual,
-            stalled=failures >= 5,
+            stalled=stalled,
             memory=memory,
             direction=direction,
             yardstick=yardstick,
             failures=failures,
-            steps=state.steps + 1,
+            steps=steps,
         )
 
     def _blank_memory(self, yardstick: Yardstick, metric: Tensor | None) -> Any:
@@ -110,11 +125,13 @@ class LBFGS(Solver[QuasiNewtonState]):
             return LimitedMemory.empty(shape, self.memory or _DEFAULT_PAIRS)
         if metric is None:
             return FullMemory(torch.diag_embed(shape))
-        return FullMemory(torch.cholesky_inverse(damped_cholesky(metric, 1e-4 * yardstick.curvatures)))
+        return FullMemory(
+            torch.cholesky_inverse(damped_cholesky(metric, 1e-4 * yardstick.curvatures))
+        )
 
 
 def _smooth_residual(
     problem: Problem, at: Evaluation, yardstick: Yardstick, direction: Tensor
 ) -> Tensor:
     """Both the gradient and the gain that the next step promises must be small."""
-    return yardstick.residual(problem, at, at.gradient, -dot(at.gradient, direction) / 2)
+    return yardstick.residual(problem, at, -dot(at.gradient, direction) / 2)

@@ -34,28 +34,31 @@ class LeastSquares(Solver[DirectState]):
     def start(self, problem: Problem, point: Tensor, tol: float) -> DirectState:
         assert problem.linear is not None
         guess = problem.linear.guess
-        near = problem.evaluate(torch.zeros_like(point) if guess is None else guess.expand_as(point))
+        near = problem.evaluate(
+            torch.zeros_like(point) if guess is None else guess.expand_as(point)
+        )
         # The objective is a known parabola, so the start's value needs no pass over the data.
         offset = point - near.point
         objective = near.objective + dot(offset, near.gradient + offset / 2)
-        usable = objective.isfinite()
-        risk = objective
-        if problem.ridge is not None:
-            risk = (objective - problem.ridge.value_and_gradient(point)[0]).clamp(min=0)
-        at = near.replace(point=point, objective=objective, risk=risk).where(usable, near)
+        at = _moved(problem, near, point, objective).where(objective.isfinite(), near)
         return DirectState(at=at, residual=torch.ones_like(objective), solution=near)
 
     def step(self, problem: Problem, state: DirectState) -> DirectState:
+        assert problem.linear is not None
         at, tol = state.solution, self.tolerance(problem).target
         for _ in range(_MOST_REFINEMENTS):
             gain = dot(at.gradient, at.gradient) / 2
-            residual = relative_residual(problem, at, gain, tol)
-            # The last correction is too small to change the objective, so it needs no new pass.
-            corrected = at.point - at.gradient
-            if not (residual > tol / 10).any():
+            point, objective = at.point - at.gradient, (at.objective - gain).clamp(min=0)
+            # A correction shrinks the gradient by a known factor, which spares the last pass.
+            residual = relative_residual(problem, at, gain, tol) * problem.linear.whitening_error
+            if not (residual > tol).any():
                 break
-            at = problem.evaluate(corrected)
+            at = problem.evaluate(point)
         done = torch.ones_like(residual, dtype=torch.bool)
-        return DirectState(
-            at=at.replace(point=corrected), residual=residual, stalled=done, solution=at
-        )
+        at = _moved(problem, at, point, objective)
+        return DirectState(at=at, residual=residual, stalled=done, solution=at)
+
+
+def _moved(problem: Problem, at: Evaluation, point: Tensor, objective: Tensor) -> Evaluation:
+    penalty = 0 if problem.ridge is None else problem.ridge.value_and_gradient(point)[0]
+    return at.replace(point=point, objective=objective, risk=(objective - penalty).clamp(min=0))

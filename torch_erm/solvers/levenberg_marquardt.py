@@ -8,15 +8,14 @@ from torch import Tensor
 
 from torch_erm.problem.problem import Evaluation, Problem
 from torch_erm.problem.stacked import dot
-from torch_erm.solvers.base import Solver, State, needs_curvature, relative_residual
+from torch_erm.solvers.base import Solver, State, Tolerance, needs_curvature, relative_residual
 from torch_erm.solvers.lbfgs import LBFGS
 from torch_erm.solvers.linear_algebra import damped_cholesky, diagonal, rounding_damping, solve
 
-import os
-_INITIAL = float(os.environ.get("L0", 1e-1))
-_UP = float(os.environ.get("UP", 4))
-_DOWN = float(os.environ.get("DOWN", 0.2))
-_MODE = os.environ.get("MODE", "max")
+_INITIAL_DAMPING = 0.1
+_PATIENCE = 500
+_AFTER_FAILURE = 4.0
+_AFTER_BEST_SUCCESS = 0.2
 
 
 @dataclass(kw_only=True)
@@ -25,6 +24,7 @@ class DampedState(State):
     scales: Tensor
     """`(B, P)`: the shape of the trust region."""
     gain: Tensor
+    steps: int
     pace: Tensor
     """A running mean of the decrease per step."""
 
@@ -41,6 +41,14 @@ class LevenbergMarquardt(Solver[DampedState]):
             return "a smooth loss"
         return super().objection(problem) or needs_curvature(problem)
 
+    def tolerance(self, problem: Problem) -> Tolerance:
+        usual = super().tolerance(problem)
+        # A user's own parameters may be the answer, and they settle later than the objective.
+        return usual if problem.model.normalised else usual._replace(target=usual.target / 100)
+
+    def default_steps(self, problem: Problem) -> int:
+        return LBFGS().default_steps(problem)
+
     def start(self, problem: Problem, point: Tensor, tol: float) -> DampedState:
         if problem.linear:
             point = problem.sensible_start(point).point
@@ -48,11 +56,12 @@ class LevenbergMarquardt(Solver[DampedState]):
         gain = _full_gain(at)
         return DampedState(
             at=at,
-            residual=relative_residual(problem, at, gain, self.tolerance(problem).target),
-            damping=torch.full_like(gain, _INITIAL),
+            residual=relative_residual(problem, at, gain, super().tolerance(problem).target),
+            damping=torch.full_like(gain, _INITIAL_DAMPING),
             scales=_scales(problem, at),
             gain=gain,
             pace=at.size,
+            steps=0,
         )
 
     def step(self, problem: Problem, state: DampedState) -> DampedState:
@@ -67,15 +76,18 @@ class LevenbergMarquardt(Solver[DampedState]):
         hidden = (decrease.abs() <= at.noise) & (gain < 0.9 * state.gain)
         accepted = ((decrease > 0) & gain.isfinite()) | hidden
         agreement = torch.where(hidden, 1.0, decrease / predicted)
-        factor = torch.where(accepted, (1 - (2 * agreement - 1) ** 3).clamp(min=_DOWN), _UP)
+        factor = torch.where(
+            accepted, (1 - (2 * agreement - 1) ** 3).clamp(min=_AFTER_BEST_SUCCESS), _AFTER_FAILURE
+        )
         at, gain = trial.where(accepted, at), torch.where(accepted, gain, state.gain)
         pace = torch.lerp(state.pace, torch.where(accepted, decrease, 0.0), 0.5)
         blocked = (predicted <= at.noise) & ~accepted
         crawling = pace < 1e-6 * torch.minimum(at.size, 10 * gain)
         return DampedState(
             at=at,
-            residual=relative_residual(problem, at, gain, self.tolerance(problem).target),
-            stalled=blocked | (crawling & problem.model.normalised),
+            residual=relative_residual(problem, at, gain, super().tolerance(problem).target),
+            stalled=blocked | (crawling & problem.model.normalised) | (state.steps >= _PATIENCE),
+            steps=state.steps + 1,
             damping=(state.damping * factor).clamp(min=1e-30),
             scales=torch.maximum(state.scales, _scales(problem, at)),
             gain=gain,
@@ -98,9 +110,6 @@ def _scales(problem: Problem, at: Evaluation) -> Tensor:
     own = diagonal(at.curvature).abs()
     if problem.model.normalised:
         return (own.mean(1, keepdim=True) + at.size[:, None] * 1e-6).expand_as(own)
+    # Curvature alone would let a parameter with little effect run off to where it has none.
     relative = at.size[:, None] / torch.where(at.point == 0, 1.0, at.point).square()
-    if _MODE == "rel":
-        return relative
-    if _MODE == "both":
-        return torch.maximum(own, relative)
-    return own.clamp(min=1e-30)
+    return torch.maximum(own, relative)

@@ -44,7 +44,8 @@ class Newton(Solver[NewtonState]):
         return new
 
     def successor(self, problem: Problem) -> Solver[Any] | None:
-        return LBFGS()
+        # A loss that does not declare itself smooth may have kinks.
+        return None if problem.loss.smooth else LBFGS()
 
     def _state(self, problem: Problem, at: Evaluation, initial: Tensor, steps: int) -> NewtonState:
         curvature = problem.evaluate(at.point, curvature=True).curvature

@@ -38,7 +38,9 @@ def follow_ray(
     penalty, far_penalty = here.objective - here.risk, there.objective - there.risk
     long = reach >= _LONG_STEP
     free = far_penalty <= 1.01 * penalty + here.noise
-    unbounded[members] = long & free & (change.abs() <= level) & (change <= here.noise + gain[members])
+    unbounded[members] = (
+        long & free & (change.abs() <= level) & (change <= here.noise + gain[members])
+    )
     escaping[members] = long & (change < -level)
     leap = torch.where(escaping[members, None], leap, step)
     return direction.index_copy(0, members, leap), unbounded, escaping

@@ -41,13 +41,16 @@ class Yardstick(Stacked):
             own = torch.maximum(own, 1e-3 * own.mean(1, keepdim=True))
         return cls(torch.where(own > tiny, own, relative), baseline), metric
 
-    def residual(
+    def relative(
         self, problem: Problem, at: Evaluation, gradient: Tensor, promised: Tensor | None = None
     ) -> Tensor:
         gain = dot(gradient / self.curvatures, gradient) / 2
         if promised is not None:
             gain = torch.maximum(gain, promised)
-        residual = relative_residual(problem, at, gain, first_order_tolerance(problem).target)
+        return relative_residual(problem, at, gain, first_order_tolerance(problem).target)
+
+    def residual(self, problem: Problem, at: Evaluation, promised: Tensor | None = None) -> Tensor:
+        residual = self.relative(problem, at, at.gradient, promised)
         # An objective next to its lower bound is a minimum, whatever its gradient.
         return torch.fmin(residual, (problem.headroom(at.objective) / self.baseline).sqrt())
 
@@ -80,7 +83,9 @@ class Trail(Stacked):
 
     def shortest(self, at: Evaluation, yardstick: Yardstick, tol: float) -> Tensor:
         """The shortest convex combination of the gradient at `at` and those nearby."""
-        root = yardstick.curvatures.sqrt()
+        root, nearby = yardstick.curvatures.sqrt(), self.nearby(at, yardstick, tol)
+        if nearby.sum(1).max() <= 1:
+            return at.gradient
         gradients = torch.cat([at.gradient[:, None], self.gradients], 1) / root[:, None]
-        allowed = torch.nn.functional.pad(self.nearby(at, yardstick, tol), (1, 0), value=True)
+        allowed = torch.nn.functional.pad(nearby, (1, 0), value=True)
         return shortest_combination(gradients, allowed) * root

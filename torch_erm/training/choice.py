@@ -22,7 +22,7 @@ _MOST_FOR_NEWTON = 5e10
 _MOST_FOR_GAUSS_NEWTON = 2e9
 _MOST_FOR_FULL_BATCH = 2e9
 _MOST_FOR_RESTARTS = 2e8
-_RESTARTS = 32
+_RESTARTS = 16
 
 
 def minibatch_default(statement: Statement) -> Solver[Any] | None:
@@ -74,7 +74,9 @@ def _loss_curves(problem: Problem) -> bool:
 def check_solver(solver: Solver[Any], problem: Problem, statement: Statement) -> None:
     if lack := solver.objection(problem):
         better = minibatch_default(statement) or choose_solver(problem)
-        raise ValueError(f"solver {solver.name} needs {lack}; leave solver= out to get {better.name}")
+        raise ValueError(
+            f"solver {solver.name} needs {lack}; leave solver= out to get {better.name}"
+        )
 
 
 def default_restarts(statement: Statement) -> int:

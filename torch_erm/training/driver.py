@@ -1,5 +1,6 @@
 """The one loop that runs any solver on B problems: budgets, stopping, statuses and restarts."""
 
+import functools
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,10 +20,12 @@ _CODE = {status: code for code, status in enumerate(STATUSES)}
 _RUNNING, _DROPPED = -1, -2
 
 _BLOW_UP = 1e4
-import os
-_PACE_WINDOW = int(os.environ.get("PW",4))
-_HORIZON = float(os.environ.get("HZ",10))
+_PACE_WINDOW = 4
+_HORIZON = 10
 _PERFECT = 1e-9
+_MOST_ROUNDS = 10
+_IDLE_ROUNDS = 4
+_WORTHWHILE = 2e-3
 
 
 class Progress(NamedTuple):
@@ -59,24 +62,61 @@ class Run:
     start: Tensor
     restarts: int = 1
     tol: float | None = None
+    vary: Callable[[Tensor], Tensor] | None = None
+    """Gives new starts near a local minimum, for further rounds of restarts."""
     observers: list[Observer] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         unknown = self.start.new_full((len(self.start),), torch.inf)
         codes = torch.full_like(unknown, _RUNNING, dtype=torch.long)
-        values = (unknown.clone() for _ in range(3))
-        self.outcome = Outcome(self.start.clone(), *values, codes, torch.zeros_like(codes))
+        self.outcome = Outcome(
+            self.start, unknown, unknown, unknown, codes, torch.zeros_like(codes)
+        )
         self.solvers: list[str] = []
+        self.starts = self.restarts
         self._live: tuple[Tensor, Tensor, Tensor] | None = None
 
     def minimise(self, solver: Solver[Any], max_steps: int) -> None:
         members = torch.arange(len(self.start), device=self.start.device)
-        next_solver: Solver[Any] | None = solver
-        while next_solver is not None and len(members):
-            self._stage(next_solver, members, max_steps)
+        self._stage(solver, members, max_steps, contest=True)
+        if self.vary is not None:
+            self._retry_near_winners(self.vary, solver, members, max_steps)
+        while (successor := solver.successor(self.problem)) is not None:
             winners = self.winners()
-            members = winners[self.outcome.status[winners] == _CODE[Status.STALLED]]
-            next_solver = next_solver.successor(self.problem)
+            stalled = winners[self.outcome.status[winners] == _CODE[Status.STALLED]]
+            if not len(stalled):
+                break
+            self._stage(solver := successor, stalled, max_steps, contest=False)
+
+    def _retry_near_winners(
+        self, vary: Callable[[Tensor], Tensor], solver: Solver[Any], members: Tensor, max_steps: int
+    ) -> None:
+        """Restart the losers from variations of their winner, for as long as that pays."""
+        fit, idle = members // self.restarts, torch.zeros_like(self.winners())
+        for _ in range(_MOST_ROUNDS):
+            winners = self.winners()
+            before, status = self.outcome.objective[winners], self.outcome.status[winners]
+            settled = (status == _CODE[Status.STATIONARY]) | (status == _CODE[Status.STALLED])
+            trying = settled & (idle < _IDLE_ROUNDS) & ~self.is_perfect(before)
+            losers = members[trying[fit] & (members != winners[fit])]
+            if not len(losers):
+                return
+            fresh = self.outcome.select(losers)
+            fresh.point = vary(self.outcome.point[winners[fit[losers]]])
+            fresh.objective, fresh.steps = fresh.objective + torch.inf, 0 * fresh.steps
+            self.outcome = self.outcome.put(losers, fresh)
+            self.starts += self.restarts - 1
+            self._stage(solver, losers, max_steps, contest=True)
+            after = self.outcome.objective[self.winners()]
+            idle = (idle + 1) * (before - after < _WORTHWHILE * before.abs())
+
+    def is_perfect(self, objectives: Tensor) -> Tensor:
+        """Whether each fit's objective is too near its lower bound for another start to matter."""
+        return self.problem.headroom(objectives) <= self._perfect
+
+    @functools.cached_property
+    def _perfect(self) -> Tensor:
+        return _PERFECT * self.problem.baseline()[:: self.restarts]
 
     def winners(self) -> Tensor:
         """The member of each fit with the lowest objective."""
@@ -91,17 +131,19 @@ class Run:
         """After an interruption, put each running member's best point in the outcome."""
         if self._live is not None:
             members, point, objective = self._live
-            self.outcome.point[members], self.outcome.objective[members] = point, objective
+            best = self.outcome.select(members).replace(point=point, objective=objective)
+            self.outcome = self.outcome.put(members, best)
 
-    def _stage(self, solver: Solver[Any], members: Tensor, max_steps: int) -> None:
+    def _stage(self, solver: Solver[Any], members: Tensor, max_steps: int, contest: bool) -> None:
         everyone = len(members) == len(self.start)
         problem = self.problem if everyone else self.problem.select(members)
         tolerance = solver.tolerance(problem) if self.tol is None else Tolerance(self.tol, self.tol)
         state = solver.start(problem, self.outcome.point[members], tolerance.target)
-        first, spent = not self.solvers, self.outcome.steps[members]
-        self.solvers.append(solver.name)
+        spent = self.outcome.steps[members]
+        if solver.name not in self.solvers:
+            self.solvers.append(solver.name)
         judge = _Judge(problem, state, tolerance, max_steps - spent, solver)
-        rivalry = _Rivalry(self, problem) if first and self.restarts > 1 and solver.descends else None
+        rivalry = _Rivalry(self) if contest and self.restarts > 1 and solver.descends else None
         best_point, best = state.at.point, state.at.objective.nan_to_num(torch.inf, torch.inf)
         step = 0
         while True:
@@ -110,14 +152,17 @@ class Run:
             best_point = torch.where(improved[:, None], at.point, best_point)
             best = torch.where(improved, at.objective, best)
             self._live = (members, best_point, best)
-            if step or first:
+            if step or contest:
                 progress = Progress(solver.name, spent, step, max_steps, members, state)
                 for observer in self.observers:
                     observer(progress)
             hopeless = None if rivalry is None else rivalry.hopeless(members, at.objective)
             codes = judge.verdicts(state, step, hopeless)
             if codes is not None:
-                done, keep = (codes != _RUNNING).nonzero()[:, 0], (codes == _RUNNING).nonzero()[:, 0]
+                done, keep = (
+                    (codes != _RUNNING).nonzero()[:, 0],
+                    (codes == _RUNNING).nonzero()[:, 0],
+                )
                 lost = codes == _CODE[Status.DIVERGED]
                 point = torch.where(lost[:, None], best_point, at.point)
                 objective = torch.where(lost, best, at.objective)
@@ -126,7 +171,9 @@ class Run:
                 if not len(keep):
                     self._live = None
                     return
-                members, spent, best_point, best = (t[keep] for t in (members, spent, best_point, best))
+                members, spent, best_point, best = (
+                    t[keep] for t in (members, spent, best_point, best)
+                )
                 problem, state, judge = problem.select(keep), state.select(keep), judge.select(keep)
             state, step = solver.step(problem, state), step + 1
 
@@ -135,7 +182,12 @@ class _Judge(Stacked):
     """Decides which members stop, and why."""
 
     def __init__(
-        self, problem: Problem, state: State, tolerance: Tolerance, budget: Tensor, solver: Solver[Any]
+        self,
+        problem: Problem,
+        state: State,
+        tolerance: Tolerance,
+        budget: Tensor,
+        solver: Solver[Any],
     ) -> None:
         self.tolerance, self.budget, self.earliest_end = tolerance, budget, int(budget.min())
         self.success = Status.OPTIMAL if problem.convex else Status.STATIONARY
@@ -173,15 +225,15 @@ class _Judge(Stacked):
 class _Rivalry:
     """Drops restarts that, at their recent pace, will not catch up with the best of their fit."""
 
-    def __init__(self, run: Run, problem: Problem) -> None:
-        self.restarts, self.problem = run.restarts, problem
+    def __init__(self, run: Run) -> None:
+        self.run = run
         self.recent: deque[Tensor] = deque([run.outcome.objective], maxlen=_PACE_WINDOW + 1)
-        self.perfect = _PERFECT * problem.baseline()
 
     def hopeless(self, members: Tensor, objective: Tensor) -> Tensor:
         now = self.recent[-1].index_copy(0, members, objective.nan_to_num(torch.inf, torch.inf))
         self.recent.append(now)
-        leader = now.view(-1, self.restarts).amin(1).repeat_interleave(self.restarts)
-        lag, gained = now - leader, self.recent[0] - now
-        unbeatable = self.problem.headroom(leader) <= self.perfect
-        return ((lag > _HORIZON * gained) | (unbeatable & (lag > 0)))[members]
+        each = now.view(-1, self.run.restarts)
+        leader = each.amin(1, keepdim=True)
+        allowance = _HORIZON * (self.recent[0].view_as(each) - each)
+        allowance = allowance.masked_fill(self.run.is_perfect(leader[:, 0])[:, None], 0)
+        return (each - leader > allowance).flatten()[members]

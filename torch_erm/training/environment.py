@@ -28,7 +28,9 @@ def resolve_device(device: Device, module: nn.Module) -> torch.device:
             f"device={device!r} is not available: PyTorch {torch.__version__} finds "
             f"{count or 'no'} CUDA GPU{'s' if count > 1 else ''} here; use device='cpu'"
         )
-    return torch.device("cuda", torch.cuda.current_device() if wanted.index is None else wanted.index)
+    return torch.device(
+        "cuda", torch.cuda.current_device() if wanted.index is None else wanted.index
+    )
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Fitting one module."""
 
 import contextlib
+import functools
 import os
 import warnings
 from collections.abc import Iterable
@@ -13,6 +14,7 @@ from torch_erm.checks import real_number, whole_number
 from torch_erm.losses import LossLike
 from torch_erm.penalties import L2
 from torch_erm.problem.build import build_problem
+from torch_erm.problem.chain import ChainModel
 from torch_erm.problem.layout import load, named_tensors
 from torch_erm.problem.modules import float_dtype
 from torch_erm.problem.problem import Problem
@@ -103,6 +105,7 @@ def fit(
             device=where,
         )
         statement, chosen = task.statement, solver or choice.minibatch_default(task.statement)
+        searching = restarts is None
         restarts = restarts or (1 if chosen else choice.default_restarts(statement))
         problem = build_problem(statement, bool(chosen and chosen.own_coordinates), restarts)
         chosen = chosen or choice.choose_solver(problem)
@@ -112,8 +115,15 @@ def fit(
             start = _after_surrogate(problem, start)
         asked = [steps for steps in (max_steps, chosen.chosen_steps) if steps is not None]
         run = Run(problem, start, restarts, tol)
+        if searching and restarts > 1:
+            assert isinstance(problem.model, ChainModel)
+            run.vary = functools.partial(_vary, task, problem.model)
         with contextlib.ExitStack() as stack:
-            log = None if log_dir is None else stack.enter_context(RunLog(log_dir, task.test is not None))
+            log = (
+                None
+                if log_dir is None
+                else stack.enter_context(RunLog(log_dir, task.test is not None))
+            )
             if log is not None:
                 log.describe(hyperparameters(task, chosen, restarts, seed))
             if progress is not False:
@@ -132,6 +142,14 @@ def _starts(task: Task, problem: Problem, restarts: int, fresh: bool) -> Tensor:
         remedy = "pass init='current'" + " and leave out restarts=" * (restarts > 1)
         starts.append(problem.model.encode_draw(Redraw(module, layout, remedy)(draws)))
     return torch.cat(starts)
+
+
+def _vary(task: Task, model: ChainModel, winners: Tensor) -> Tensor:
+    """Starts for a further round: half near the winner, and half fresh."""
+    starts = model.vary(winners)
+    redraw = Redraw(task.statement.module, task.statement.layout, "")
+    starts[::2] = model.encode_draw(redraw(len(starts[::2])))
+    return starts
 
 
 def _after_surrogate(problem: Problem, start: Tensor) -> Tensor:
@@ -212,7 +230,14 @@ def _train(
     rank = int(problem.linear.rank) if problem.linear and problem.ridge is None else None
     directory = None if log is None else log.directory
     result = Result(
-        status, names, run.restarts, rank, problem.loss.name, directory, recorder.records, task.predictor
+        status,
+        names,
+        run.starts,
+        rank,
+        problem.loss.name,
+        directory,
+        recorder.records,
+        task.predictor,
     )
     return result, complaint
 

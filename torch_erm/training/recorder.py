@@ -48,12 +48,18 @@ class Recorder:
         """Record what is left of the winner's path before `last_step`."""
         if self.latest is not None:
             self.kept.append((self.latest, None))
+        path: list[tuple[Progress, list[Record] | None, int]] = []
         for progress, records in self.kept:
             members = progress.members.tolist()
             if winner in members:
                 index = members.index(winner)
-                if int(progress.spent[index]) + progress.step < last_step:
-                    self.add(records[index] if records else self._record(progress, index))
+                step = int(progress.spent[index]) + progress.step
+                if step == 0:
+                    path = []  # A later round gave this member a new start.
+                if step < last_step:
+                    path.append((progress, records, index))
+        for progress, records, index in path:
+            self.add(records[index] if records else self._record(progress, index))
 
     def measure(
         self, params: Params, step: int, risk: float | None, penalty: float, residual: float

@@ -23,7 +23,8 @@ class Redraw:
             self._plan(scratch)
         if missed := [name for name in layout.trainable if tensors[name].isnan().any()]:
             raise ValueError(
-                f"cannot redraw {missed}: no reset_parameters() method sets them. Add one, or {remedy}"
+                f"cannot redraw {missed}: no reset_parameters() method sets them. "
+                f"Add one, or {remedy}"
             )
         for name in dict.fromkeys(name.rpartition(".")[0] for name in layout.buffers):
             if reset := getattr(scratch.get_submodule(name), "reset_running_stats", None):

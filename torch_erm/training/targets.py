@@ -30,7 +30,9 @@ class TargetForm:
         resolved = as_loss(loss, outputs, row_shape, soft_targets=soft)
         resolved.check_shapes(outputs, row_shape)
         kind = resolved.target
-        if kind is Target.LABEL or (kind is Target.ANY and (classes is not None or _is_text(values))):
+        if kind is Target.LABEL or (
+            kind is Target.ANY and (classes is not None or _is_text(values))
+        ):
             kind = Target.SIGN if count == math.prod(row_shape) else Target.CLASS
         coding = None
         if kind in (Target.SIGN, Target.CLASS):
@@ -74,7 +76,9 @@ def _is_text(values: Any) -> bool:
 
 def _are_probabilities(values: Any) -> bool:
     """Whether these are soft or one-hot targets, which torch's criteria also accept."""
-    floating = values.is_floating_point() if isinstance(values, Tensor) else values.dtype.kind == "f"
+    floating = (
+        values.is_floating_point() if isinstance(values, Tensor) else values.dtype.kind == "f"
+    )
     if not floating:
         return False
     return math.prod(values.shape[1:]) > 1 or bool(((values > 0) & (values < 1)).any())

@@ -57,12 +57,12 @@ def prepare(
     loss: LossLike,
     data: Any,
     *,
-    test: Any,
-    weights: Any,
-    test_weights: Any,
-    penalty: L2 | None,
-    metrics: Iterable[LossLike] | None,
-    classes: Any,
+    test: Any = None,
+    weights: Any = None,
+    test_weights: Any = None,
+    penalty: L2 | None = None,
+    metrics: Iterable[LossLike] | None = None,
+    classes: Any = None,
     device: torch.device,
 ) -> Task:
     if not any(p.requires_grad for p in model.parameters()):
@@ -93,7 +93,9 @@ def prepare(
         form = replace(form, dtype=dtype) if form.dtype.is_floating_point else form
     # A bare linear layer's rows are cast a block at a time, which spares a copy of the data.
     cast = structure.chain != [""] or not x.is_floating_point()
-    train = _sample(form.convert("x", x, device, cast), y, as_weights("weights", weights, "x", len(x)))
+    train = _sample(
+        form.convert("x", x, device, cast), y, as_weights("weights", weights, "x", len(x))
+    )
     held_out = None
     if test is not None:
         raw_x, raw_y = as_pair("test", test)
@@ -129,7 +131,9 @@ def prepare(
 
 
 def _given_as_floats(y: Any) -> bool:
-    return y.is_floating_point() if isinstance(y, Tensor) else as_numbers("y", y).is_floating_point()
+    return (
+        y.is_floating_point() if isinstance(y, Tensor) else as_numbers("y", y).is_floating_point()
+    )
 
 
 def _sample(x: Tensor, y: Tensor, weights: Tensor) -> Sample:
@@ -159,7 +163,11 @@ def _named_metrics(
     for given in metrics or ():
         metric = targets.metric(given, encoded)
         name, copies = metric.name, 1
-        while name in named or name == "risk" or (name == targets.loss.name and metric is not targets.loss):
+        while (
+            name in named
+            or name == "risk"
+            or (name == targets.loss.name and metric is not targets.loss)
+        ):
             copies += 1
             name = f"{metric.name}_{copies}"
         named[name] = metric

@@ -4,6 +4,7 @@ import torch
 
 from torch_erm.problem.build import build_problem
 from torch_erm.problem.layout import Params
+from torch_erm.problem.modules import float_dtype
 from torch_erm.problem.problem import Problem
 from torch_erm.solvers import Newton
 from torch_erm.status import Status
@@ -11,7 +12,6 @@ from torch_erm.training.driver import STATUSES, Run
 from torch_erm.training.task import Task
 
 _AFFORDABLE_NEWTON = 2e9
-_ROUNDING_UNNOTICED = 1e-10
 
 
 def lacks_minimiser(task: Task, params: Params) -> bool:
@@ -36,11 +36,10 @@ def survives_rounding(task: Task, problem: Problem, params: Params, risk: float)
     linear, module = problem.linear, task.statement.module
     if linear is None or linear.whitened or not problem.loss.quadratic:
         return False
-    if next(p for p in module.parameters() if p.requires_grad).dtype != torch.float64:
-        return False
-    weight = params[linear.names[0]]
-    terms = (linear.design.x[:, :: len(task.train.x) // 64 + 1].abs().double() @ weight.abs().mT).max()
-    return float(terms) * torch.finfo(torch.float64).eps < _ROUNDING_UNNOTICED * risk**0.5
+    eps, some = torch.finfo(float_dtype(module)).eps, linear.design.x[:, :: problem.rows // 64 + 1]
+    weight, bias = linear.names
+    terms = some.abs().double() @ params[weight].abs().mT + (params[bias].abs() if bias else 0)
+    return float(terms.max()) * eps < (risk * eps) ** 0.5
 
 
 def spoiled_by_rounding(problem: Problem, found: float, held: float) -> bool:

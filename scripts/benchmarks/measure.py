@@ -1,0 +1,52 @@
+"""Timing and memory measurement."""
+
+import ctypes
+import re
+import time
+from pathlib import Path
+
+import torch
+
+
+def timed(function, repeats=5):
+    """The last result, the first call's seconds, and the least seconds of the later calls."""
+    time.sleep(0.3)  # The threads of the library timed before spin for a while.
+    seconds = []
+    for _ in range(repeats + 1):
+        began = time.perf_counter()
+        result = function()
+        seconds.append(time.perf_counter() - began)
+    return result, seconds[0], min(seconds[1:])
+
+
+def extra_megabytes(function):
+    """How far a call raises the resident memory at its peak. Linux only."""
+
+    def read(field):
+        return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
+
+    ctypes.CDLL(None).malloc_trim(0)  # Memory freed earlier must not hide what the call needs.
+    Path("/proc/self/clear_refs").write_text("5")
+    before = read("VmRSS")
+    function()
+    return read("VmHWM") - before
+
+
+def correlated(*shape, dtype=torch.float64, rho=0.5):
+    """Standard normal features in which columns i and j have correlation `rho ** |i - j|`."""
+    index = torch.arange(shape[-1])
+    root = torch.linalg.cholesky(rho ** (index[:, None] - index).abs().double())
+    return torch.randn(shape, dtype=dtype) @ root.T.to(dtype)
+
+
+def report(work, ours, peer_name, peer, target=None, note=""):
+    verdict = (
+        ""
+        if target is None
+        else f" (target {target}x{'' if peer / ours >= target else ', MISSED'})"
+    )
+    print(
+        f"  {work}: {ours * 1e3:.4g} ms; {peer_name} {peer * 1e3:.4g} ms; "
+        f"{peer / ours:.2f}x{verdict}{note and '; '}{note}",
+        flush=True,
+    )
