@@ -24,3 +24,8 @@ def signs(line):
     """Two overlapping classes, labelled -1 and +1."""
     x, y = line
     return x, (y - 3).sign()
+
+
+@pytest.fixture
+def fit_many(device):
+    return functools.partial(erm.fit_many, device=device)

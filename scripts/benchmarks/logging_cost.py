@@ -27,6 +27,4 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         rounds = [[timed(lambda d=d: fit(d), 1)[2] for d in (None, folder)] for _ in range(4)]
     plain, logged = map(min, zip(*rounds, strict=True))
-    print(
-        f"  {plain:.2f} s plain, {logged:.2f} s logged: {logged / plain - 1:+.1%} (target: under 10%)"
-    )
+    print(f"  {plain:.2f} s plain, {logged:.2f} s logged: {logged / plain - 1:+.1%} (target 10%)")

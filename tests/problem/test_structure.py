@@ -5,6 +5,9 @@ from torch import nn
 import torch_erm as erm
 from tests.helpers import close
 from torch_erm import Status, losses, penalties
+from torch_erm.problem.build import build_problem
+from torch_erm.training.options import Options
+from torch_erm.training.task import prepare
 
 
 class Wrapped(nn.Module):
@@ -80,12 +83,9 @@ def test_the_layer_chain_agrees_with_autograd(line, on, loss):
 
 def evaluate(model, loss, data, penalty):
     """The evaluation at the module's weights, and the Jacobian of those in its coordinates."""
-    from torch_erm.problem.build import build_problem
-    from torch_erm.training.task import prepare
-
     with torch.no_grad():
         statement = prepare(
-            model, loss, data, penalty=penalty, device=torch.device("cpu")
+            model, loss, Options(data, penalty=penalty), torch.device("cpu")
         ).statement
         problem, layout = build_problem(statement, False, 1), statement.layout
         point = problem.model.encode(layout.read(model))

@@ -37,7 +37,7 @@ def place(index: tuple[int, ...], columns: Columns = None) -> str:
 
 def as_array(name: str, values: Any) -> NDArray[Any]:
     if isinstance(values, Tensor):
-        return values.numpy(force=True)
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         index = tuple(np.argwhere(np.ma.getmaskarray(values))[0].tolist())
         raise ValueError(f"{name} has a masked value in {place(index)}")
@@ -53,8 +53,9 @@ def as_array(name: str, values: Any) -> NDArray[Any]:
     return array
 
 
-def as_numbers(name: str, values: Any) -> Tensor:
+def as_numbers(name: str, values: Any, order: Columns = None) -> Tensor:
     """A finite tensor with at least one row. It shares memory with `values` where it can."""
+    values = in_column_order(name, values, order)
     columns = column_names(values)
     tensor = values if isinstance(values, Tensor) else _from_array(name, values, columns)
     if tensor.is_complex() or tensor.layout is not torch.strided or tensor.dim() == 0:
@@ -62,7 +63,8 @@ def as_numbers(name: str, values: Any) -> Tensor:
     if len(tensor) == 0:
         raise ValueError(f"{name} has no rows")
     check_finite(name, tensor, columns)
-    return tensor
+    # Autograd refuses tensors that were made in inference mode.
+    return tensor.clone() if tensor.is_inference() else tensor
 
 
 def check_finite(name: str, tensor: Tensor, columns: Columns = None) -> None:
@@ -118,19 +120,22 @@ def same_rows(name: str, rows: int, other_name: str, other_rows: int) -> None:
         raise ValueError(f"{name} has {rows:,} rows, but {other_name} has {other_rows:,}")
 
 
-def as_weights(name: str, values: Any, x_name: str, rows: int) -> Tensor:
-    """`(rows,)` float64 weights that sum to 1."""
-    if values is None:
-        return torch.full((rows,), 1 / rows, dtype=torch.float64)
-    weights = as_numbers(name, values).double()
-    same_rows(name, len(weights), x_name, rows)
-    if weights.numel() != rows:
-        raise ValueError(f"{name} must have one number per row, not shape {tuple(weights.shape)}")
-    weights = weights.reshape(rows)
+def normalised_weights(name: str, given: Tensor, real: Tensor) -> Tensor:
+    """`(B, n)` float64 weights that sum to 1 over the `real` rows of each fit."""
+    if given.numel() != real.numel():
+        raise ValueError(f"{name} must have one number per row, not shape {tuple(given.shape[1:])}")
+    weights = given.double().reshape(real.shape) * real
+
+    def named(fit: int) -> str:
+        return f"{name} of fit {fit}" if len(weights) > 1 else name
+
     if (weights < 0).any():
-        row = int((weights < 0).nonzero()[0])
-        raise ValueError(f"{name} has a negative value, {weights[row].item():g}, in row {row}")
-    if not weights.any():
-        raise ValueError(f"{name} are all zero")
-    weights = weights / weights.detach().max()
-    return weights / weights.sum()
+        fit, row = (weights < 0).nonzero()[0].tolist()
+        raise ValueError(
+            f"{named(fit)} has a negative value, {weights[fit, row].item():g}, in row {row}"
+        )
+    largest = weights.detach().amax(1, keepdim=True)
+    if not largest.all():
+        raise ValueError(f"{named(int(largest.argmin()))} are all zero")
+    weights = weights / largest
+    return weights / weights.sum(1, keepdim=True)

@@ -1,5 +1,6 @@
 """Hypothesis classes, as plain modules that know no solver."""
 
+from torch_erm.hypotheses.kernels import PolynomialKernelMachine, RandomFourierMachine, RBFMachine
 from torch_erm.hypotheses.linear import Affine, LinearInFeatures
 from torch_erm.hypotheses.polynomial import Polynomial, PolynomialFeatures
 from torch_erm.hypotheses.relu_net import ReLUNet
@@ -11,6 +12,9 @@ __all__ = [
     "LinearInFeatures",
     "Polynomial",
     "PolynomialFeatures",
+    "PolynomialKernelMachine",
+    "RBFMachine",
+    "RandomFourierMachine",
     "ReLUNet",
     "Standardize",
 ]

@@ -13,6 +13,8 @@ class LinearInFeatures(nn.Module):
     bias: nn.Parameter | None
     plain = False
     """Whether the features are the inputs themselves."""
+    maps_coefficients = False
+    """Whether penalties see the weights through `coefficient_matrix`."""
 
     def __init__(self, in_features: int, width: int, out_features: int, bias: bool) -> None:
         super().__init__()
@@ -31,12 +33,9 @@ class LinearInFeatures(nn.Module):
     def features(self, x: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def coefficient_matrix(self) -> Tensor | None:
-        """The upper-triangular map from `(bias, weight)` to the coefficients that penalties see.
-
-        `None` stands for the identity.
-        """
-        return None
+    def coefficient_matrix(self) -> Tensor:
+        """The upper-triangular map from `(bias, weight)` to the coefficients that penalties see."""
+        raise NotImplementedError
 
     def forward(self, x: Tensor) -> Tensor:
         features = self.features(x).to(self.weight.dtype)

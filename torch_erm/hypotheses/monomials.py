@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_erm.checks import fits_in_memory, whole_number
+from torch_erm.hypotheses.inputs import floating, with_feature_axis
 
 MAX_TERMS = 1_000_000
 MAX_DEGREE = 200
@@ -53,12 +54,17 @@ class Terms(nn.Module):
         table = self.powers.new_zeros(self.in_features, self.count)
         return table.scatter_add(0, self.variables, self.powers).T
 
+    def checked(self, owner: nn.Module, x: Tensor) -> Tensor:
+        """`x` as floats with a feature axis, if its features will fit in memory."""
+        x = with_feature_axis(owner, x, self.in_features)
+        fits_in_memory("the polynomial features", x.shape[:-1].numel(), self.count)
+        return floating(x)
+
     def evaluate(self, first: Tensor, others: Tensor) -> Tensor:
         """Multiply one-variable functions, given as `(..., in_features, degree + 1)` tables.
 
         A term's first factor comes from `first`, and the rest from `others`.
         """
-        fits_in_memory("the polynomial features", first.shape[:-2].numel(), self.count)
         columns = self.variables * (self.degree + 1) + self.powers
         product = first.flatten(-2)[..., columns[0]]
         for column in columns[1:]:

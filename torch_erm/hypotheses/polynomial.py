@@ -5,7 +5,6 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from torch_erm.hypotheses.inputs import floating, with_feature_axis
 from torch_erm.hypotheses.linear import LinearInFeatures
 from torch_erm.hypotheses.monomials import Terms
 from torch_erm.hypotheses.standardize import LearnsStatistics
@@ -25,7 +24,7 @@ class PolynomialFeatures(nn.Module):
         self.out_features = self.terms.count
 
     def forward(self, x: Tensor) -> Tensor:
-        x = floating(with_feature_axis(self, x, self.in_features))
+        x = self.terms.checked(self, x)
         powers = torch.stack([x**power for power in range(self.degree + 1)], -1)
         return self.terms.evaluate(powers, powers)
 
@@ -40,6 +39,7 @@ class Polynomial(LinearInFeatures, LearnsStatistics):
     which stay well conditioned where monomials do not. Read `.coefficients()` instead.
     """
 
+    maps_coefficients = True
     centre: Tensor
     radius: Tensor
 
@@ -55,14 +55,14 @@ class Polynomial(LinearInFeatures, LearnsStatistics):
         self.register_buffer("radius", torch.ones(self.in_features))
 
     def learn_statistics(self, x: Tensor, weights: Tensor) -> None:
-        x = with_feature_axis(self, x, self.in_features)[weights > 0].flatten(0, -2).double()
+        x = self.terms.checked(self, x)[weights > 0].flatten(0, -2).double()
         low, high = x.amin(0), x.amax(0)
         self.centre.copy_((low + high) / 2)
         radius = torch.maximum(high - self.centre, self.centre - low)
         self.radius.copy_(torch.where(high > low, radius, high.abs().clamp(min=1)))
 
     def features(self, x: Tensor) -> Tensor:
-        x = floating(with_feature_axis(self, x, self.in_features))
+        x = self.terms.checked(self, x)
         x = x.to(torch.promote_types(x.dtype, self.centre.dtype))
         first, others = self._tables(
             torch.ones_like(x), lambda values, shift: values * (x - shift), self.centre, self.radius

@@ -6,6 +6,7 @@ import inspect
 import math
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
 from torch_erm.losses import classes, margins, regression
@@ -23,6 +24,7 @@ _CRITERION_OF_FUNCTION: dict[object, type[nn.Module]] = {
 }
 _BUILDERS: tuple[object, ...] = (regression.huber, regression.pinball, margins.margin)
 _TAKE_CLASSES = (nn.CrossEntropyLoss, nn.NLLLoss, nn.MultiMarginLoss)
+_LOG_LOSSES = (nn.CrossEntropyLoss, nn.NLLLoss, nn.BCEWithLogitsLoss, nn.BCELoss)
 _CONVEX = (nn.CrossEntropyLoss, nn.BCEWithLogitsLoss, nn.SmoothL1Loss, nn.MultiMarginLoss)
 
 
@@ -30,6 +32,8 @@ class _Function(Loss):
     """A user's function, shown `(n,)` for one output and the module's own shape otherwise."""
 
     attains_minimum = False
+    zero_one_targets = False
+    """Whether to turn the signs that code two classes into 0 and 1."""
 
     def __init__(
         self, function: LossLike, name: str, outputs: tuple[int, ...], targets: tuple[int, ...]
@@ -48,7 +52,16 @@ class _Function(Loss):
         target = y.expand(*u.shape[:-2], -1, -1).mT.reshape(-1, *self.targets)
         if isinstance(self.function, nn.Module):
             self.function.to(u)
-        each = self.function(prediction, target)
+        if self.zero_one_targets:
+            target = (target + 1) / 2
+        try:
+            each = self.function(prediction, target)
+        except RuntimeError:
+            if prediction.dtype != torch.float64:
+                raise
+            # The function may hold float32 tensors of its own, as class weights often are.
+            narrow = target.float() if target.is_floating_point() else target
+            each = self.function(prediction.float(), narrow)
         if not isinstance(each, Tensor) or each.shape[:1] != prediction.shape[:1]:
             found = f"shape {tuple(each.shape)}" if isinstance(each, Tensor) else repr(each)
             raise ValueError(
@@ -80,7 +93,7 @@ def _built_in_twin(criterion: object, soft_targets: bool) -> Loss | None:
     if type(criterion) is nn.BCEWithLogitsLoss and criterion.pos_weight is None:
         return margins.logistic
     if type(criterion) is nn.CrossEntropyLoss and not criterion.label_smoothing:
-        return classes.cross_entropy
+        return classes.cross_entropy if criterion.ignore_index < 0 else None
     return None
 
 
@@ -102,11 +115,13 @@ def as_loss(
     targets: tuple[int, ...] = (),
     *,
     soft_targets: bool = False,
+    zero_one_targets: bool = False,
     argument: str = "loss",
 ) -> Loss:
     """`loss` as a `Loss`, for one example's output and target shapes.
 
-    `soft_targets` says that the targets are probabilities rather than labels.
+    `soft_targets` says that the targets are probabilities rather than labels. `zero_one_targets`
+    shows a plain function the labels 0 and 1 where the targets are signs.
     """
     if isinstance(loss, Loss):
         return loss
@@ -123,7 +138,12 @@ def as_loss(
         return twin
     name = getattr(loss, "__name__", type(loss).__name__)
     adapted = _Function(_unreduced(loss), name if name.isidentifier() else "loss", outputs, targets)
+    adapted.zero_one_targets = zero_one_targets
     adapted.convex = type(loss) in _CONVEX
     if isinstance(loss, _TAKE_CLASSES) and not soft_targets:
         adapted.target = Target.CLASS
+    if isinstance(loss, nn.BCEWithLogitsLoss) and not soft_targets:
+        adapted.target, adapted.zero_one_targets = Target.SIGN, True
+    if isinstance(loss, _LOG_LOSSES) and not soft_targets:
+        adapted.smooth, adapted.range = True, (0.0, math.inf)
     return adapted

@@ -40,6 +40,8 @@ class Loss:
     convex = False
     smooth = False
     """Whether the first derivative is continuous."""
+    kinked = False
+    """Whether it is known not to be. A user's function is neither `smooth` nor `kinked`."""
     range = (-math.inf, math.inf)
     lipschitz = math.inf
     """In the Euclidean norm, for one output (for `cross_entropy`, one example's scores)."""
@@ -74,6 +76,12 @@ class Loss:
     def pieces(self, y: Tensor) -> Pieces | None:
         """The dual form of a loss that has two straight arms."""
         return None
+
+    def as_targets(self, y: Tensor, dtype: torch.dtype) -> Tensor:
+        """`y` in the dtype that goes with outputs of `dtype`."""
+        if self.target is Target.CLASS:
+            return y.long()
+        return y.to(dtype) if y.is_floating_point() else y
 
     def check_shapes(self, outputs: tuple[int, ...], targets: tuple[int, ...]) -> None:
         """Raise unless one example's output and target, of these shapes, go together."""

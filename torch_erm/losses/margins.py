@@ -25,6 +25,7 @@ class _Hinge(_Margin):
     """`max(0, 1 - m)`."""
 
     name = "hinge"
+    kinked = True
     lipschitz = 1.0
 
     def phi(self, m: Tensor) -> Tensor:
@@ -106,6 +107,7 @@ class _Ramp(_Margin):
     """`clip(1 - m, 0, 1)`: bounded, and so not convex."""
 
     name = "ramp"
+    kinked = True
     convex = False
     range = (0.0, 1.0)
     lipschitz = 1.0

@@ -36,6 +36,8 @@ class _Squared(_Regression):
 class _TwoSlopes(_Regression):
     """Zero at the target, with slope `low` to its left and `high` to its right."""
 
+    kinked = True
+
     def __init__(self, name: str, low: float, high: float) -> None:
         self.name, self.low, self.high = name, low, high
         self.lipschitz = max(-low, high)

@@ -1,149 +1,148 @@
-"""From a module and its data to the problem that a solver sees."""
-
-from dataclasses import dataclass
+"""From a statement to the problem that a solver sees: the choice of coordinates."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from torch_erm.data.tables import check_finite
-from torch_erm.hypotheses import LinearInFeatures
-from torch_erm.losses import Loss, Target
+from torch_erm.losses import Target
 from torch_erm.problem.chain import ChainModel, Units
-from torch_erm.problem.coefficients import Coefficients, Piece, Ridge
-from torch_erm.problem.design import Design
+from torch_erm.problem.coefficients import Coefficients, Piece, Ridge, Term
+from torch_erm.problem.compression import compress
+from torch_erm.problem.design import Design, row_blocks
 from torch_erm.problem.functional import FunctionalModel
-from torch_erm.problem.layout import Layout, Params
+from torch_erm.problem.layout import Params
 from torch_erm.problem.linear import LinearModel
 from torch_erm.problem.model import Model
-from torch_erm.problem.modules import float_dtype, input_of, snapshot
+from torch_erm.problem.modules import float_dtype, snapshot
 from torch_erm.problem.problem import MAX_DENSE_SIZE, Problem
-from torch_erm.problem.structure import Structure, full_name
+from torch_erm.problem.statement import Statement
+from torch_erm.problem.structure import full_name
 from torch_erm.problem.whitening import Norm, whiten
 
 MAX_WHITENED_SIZE = 6000
 """The largest `min(rows, features)` that is factorised."""
 
 
-@dataclass
-class Statement:
-    """What is to be minimised. Tensors have a leading axis of problems."""
-
-    module: nn.Module
-    """In eval mode, with its statistics learned."""
-    trainee: nn.Module
-    structure: Structure
-    layout: Layout
-    loss: Loss
-    outputs: int
-    x: Tensor
-    targets: Tensor
-    weights: Tensor
-    strength: Tensor | None
-    penalised: list[str]
-
-
-def layout_of(module: nn.Module, structure: Structure) -> Layout:
-    in_chain = [name for layer in _layers(module, structure) for name in layer if name]
-    trainable = in_chain or [name for name, p in module.named_parameters() if p.requires_grad]
-    return Layout(module, trainable, structure.running_buffers)
-
-
-def build_problem(statement: Statement, own_coordinates: bool, members: int) -> Problem:
+def build_problem(s: Statement, own_coordinates: bool, members: int) -> Problem:
     """`own_coordinates` keeps the module's parameters and dtype, as a torch optimizer expects."""
-    s = statement
-    dtype = torch.promote_types(float_dtype(s.module), torch.float32)
+    dtype, targets, weights = _own_dtype(s), s.train.y, s.train.weights
     if not own_coordinates and (s.structure.linear or s.layout.size <= MAX_DENSE_SIZE):
         dtype = torch.float64
     model: Model
     if not s.structure.chain:
-        model = _functional_model(s, dtype, not own_coordinates, members)
-        coefficients = _module_coefficients(s, None)
+        model = _functional_model(s, s.train.x, dtype, not own_coordinates, members)
     else:
-        features = _features(s, dtype)
-        layers = _layers(s.module, s.structure)
-        whitens = s.structure.linear and min(features.shape[1:]) <= MAX_WHITENED_SIZE
-        if whitens and not own_coordinates and s.penalised != [layers[0][1]]:
-            model, coefficients = _linear_model(s, features)
+        features = s.features(s.train.x, dtype)
+        weight_is_penalised = not s.penalised or s.layers[0][0] in s.penalised
+        if not s.structure.linear or own_coordinates:
+            model = _chain_model(s, features, dtype, own_coordinates)
+        elif s.proximal:
+            model = _standardised_model(s, features)
+            if s.loss.quadratic and s.train.rows > 2 * (model.design.width + s.outputs):
+                model.design, targets, weights = compress(model.design, targets.double(), weights)
+        elif min(features.shape[1:]) <= MAX_WHITENED_SIZE and weight_is_penalised:
+            model = _whitened_model(s, features)
         else:
-            model = chain = _chain_model(s, features, dtype, own_coordinates)
-            coefficients = _module_coefficients(s, chain.factors())
-    targets = s.targets.to(model.dtype) if s.targets.is_floating_point() else s.targets
-    ridge = None if s.strength is None else Ridge(s.strength, coefficients)
-    convex = s.structure.linear and s.loss.convex
-    weights = s.weights.to(model.dtype)
+            model = _chain_model(s, features, dtype, False)
+
+    ridge = penalty = constraint = None
+    if s.penalty is not None and s.penalty.quadratic:
+        ridge = Ridge(_strength(s), _coefficients(s, model, s.penalised))
+    elif s.penalty is not None:
+        penalty = Term(s.penalty, _coefficients(s, model, s.penalised))
+    if s.constraint is not None:
+        constraint = Term(s.constraint, _coefficients(s, model, s.constrained))
+    convex = all(part.convex for part in (s.loss, s.penalty, s.constraint) if part is not None)
     return Problem(
-        model, s.loss, targets, weights, s.outputs, ridge, convex, s.structure.stochastic
+        model=model,
+        loss=s.loss,
+        targets=s.loss.as_targets(targets, model.dtype),
+        weights=weights.to(model.dtype),
+        outputs=s.outputs,
+        seeds=s.seeds,
+        ridge=ridge,
+        penalty=penalty,
+        constraint=constraint,
+        convex=convex and s.structure.linear,
+        stochastic=s.structure.stochastic,
     )
 
 
-def _layers(module: nn.Module, structure: Structure) -> tuple[tuple[str, str | None], ...]:
-    return tuple(
-        (
-            full_name(name, "weight"),
-            None if module.get_submodule(name).bias is None else full_name(name, "bias"),
-        )
-        for name in structure.chain
+def scores_of(s: Statement, params: Params, x: Tensor) -> Tensor:
+    """`(B, k, n)`: each fit's outputs on inputs `(B, n, ...)`, in the module's own precision."""
+    dtype, members = _own_dtype(s), max(len(value) for value in params.values())
+    model: Model
+    if s.structure.chain:
+        model = ChainModel(s.features(x, dtype).to(dtype).mT, s.layout, s.layers, None, None)
+    else:
+        model = _functional_model(s, x, dtype, False, members)
+
+    def outputs(own: Model, point: Tensor) -> Tensor:
+        blocks = row_blocks(x.shape[1], own.rows_per_block(len(point), False))
+        return torch.cat([own.linearise(point, rows, False).outputs for rows in blocks], -1)
+
+    point = model.encode(params)
+    if model.vectorised:
+        return outputs(model, point)
+    return torch.cat([outputs(model.select(b), point[b]) for b in torch.arange(members).split(1)])
+
+
+def _own_dtype(s: Statement) -> torch.dtype:
+    return torch.promote_types(float_dtype(s.module), torch.float32)
+
+
+def _strength(s: Statement) -> Tensor:
+    weights = s.train.weights
+    return weights.new_zeros(1) if s.penalty is None else s.penalty.strength[:, 0].to(weights)
+
+
+def _design(s: Statement, features: Tensor) -> Design:
+    bias = s.layers[0][1]
+    return (
+        Design.centred(features, s.train.weights)
+        if s.is_free(bias)
+        else Design(features, bool(bias))
     )
 
 
-def _features(s: Statement, dtype: torch.dtype) -> Tensor:
-    """`(1, n, d)`: what the first linear layer multiplies."""
-    layer = s.module.get_submodule(s.structure.chain[0])
-    x = s.x[0]
-    features = input_of(s.module, layer, x)
-    if isinstance(layer, LinearInFeatures):
-        features = layer.features(features if layer.plain else features.to(dtype))
-    if features is not x:
-        check_finite("the output of the model's fixed layers", features)
-    return features[None]
+def _norm(s: Statement) -> Norm:
+    matrices = s.coefficient_matrices(s.module.get_submodule(s.structure.chain[0]))
+    return Norm(_strength(s), matrices, int(s.is_free(s.layers[0][1])))
 
 
-def _linear_model(s: Statement, features: Tensor) -> tuple[LinearModel, Coefficients]:
-    layer = s.module.get_submodule(s.structure.chain[0])
-    names = _layers(s.module, s.structure)[0]
-    exempt = int(names[1] is not None and names[1] not in s.penalised)
-    design = Design.centred(features, s.weights) if exempt else Design(features, bool(names[1]))
-    matrix = layer.coefficient_matrix() if isinstance(layer, LinearInFeatures) else None
-    strength = s.weights.new_zeros(1) if s.strength is None else s.strength
-    norm = Norm(strength, None if matrix is None else matrix[None], exempt)
-    eps = torch.finfo(float_dtype(s.module)).eps
-    targets = s.targets.double() if s.loss.quadratic else None
-    whitening = whiten(design, s.weights, s.loss.typical_curvature, norm, eps, targets)
-    model = LinearModel.of(design, whitening, s.outputs, names)
-    positions = torch.arange(model.size, device=features.device).view(1, s.outputs, -1)
-    pieces = [] if s.strength is None else [Piece(positions, matrix=norm.of(model.basis))]
-    return model, Coefficients(pieces, model.size)
+def _whitened_model(s: Statement, features: Tensor) -> LinearModel:
+    design, norm, eps = _design(s, features), _norm(s), torch.finfo(float_dtype(s.module)).eps
+    targets = s.train.y.double() if s.loss.quadratic else None
+    whitening = whiten(design, s.train.weights, s.loss.typical_curvature, norm, eps, targets)
+    return LinearModel.whitening(design, whitening, norm, s.outputs, s.layers[0])
 
 
-def _chain_model(
-    s: Statement, features: Tensor, dtype: torch.dtype, own_coordinates: bool
-) -> ChainModel:
-    layers, x = _layers(s.module, s.structure), features.mT
-    inputs = outputs = None
-    if not own_coordinates:
-        # A shift moves into a bias, which must exist and be free of the penalty.
-        first, last = (
-            bias is not None and bias not in s.penalised for _, bias in layers[:1] + layers[-1:]
-        )
-        inputs = Units.of(x, s.weights, first)
+def _standardised_model(s: Statement, features: Tensor) -> LinearModel:
+    return LinearModel.standardising(_design(s, features), s.train.weights, s.outputs, s.layers[0])
+
+
+def _chain_model(s: Statement, features: Tensor, dtype: torch.dtype, own: bool) -> ChainModel:
+    x, weights, inputs, outputs = features.mT, s.train.weights, None, None
+    if not own:
+        # A shift moves into a bias, which must exist and be free.
+        inputs = Units.of(x, weights, s.is_free(s.layers[0][1]))
         x = (x - inputs.shift) / inputs.scale
         if s.loss.target is Target.REAL:
-            outputs = Units.of(s.targets, s.weights, last)
-    return ChainModel(x.to(dtype).contiguous(), s.layout, layers, inputs, outputs)
+            outputs = Units.of(s.train.y, weights, s.is_free(s.layers[-1][1]))
+    return ChainModel(x.to(dtype).contiguous(), s.layout, s.layers, inputs, outputs)
 
 
 def _functional_model(
-    s: Statement, dtype: torch.dtype, curvature: bool, members: int
+    s: Statement, x: Tensor, dtype: torch.dtype, curvature: bool, members: int
 ) -> FunctionalModel:
-    own = torch.promote_types(float_dtype(s.module), torch.float32)
-    model = FunctionalModel(s.module, s.trainee, s.x, s.layout, own)
+    model = FunctionalModel.of(s.module, s.trainee, x, s.statistics, s.layout, _own_dtype(s))
     small = sum(p.numel() for p in s.module.parameters()) <= 100 * MAX_DENSE_SIZE
-    if dtype != own and small and not s.structure.stochastic:
+    if dtype != model.dtype and small and not s.structure.stochastic:
         wide = snapshot(s.module).to(dtype)
-        x = s.x.to(dtype) if s.x.is_floating_point() else s.x
+        x = x.to(dtype) if x.is_floating_point() else x
+        statistics = {name: value.to(dtype) for name, value in s.statistics.items()}
         try:
             wide(x[0, :2])
-            model = FunctionalModel(wide, wide, x, s.layout, dtype)
+            model = FunctionalModel.of(wide, wide, x, statistics, s.layout, dtype)
         except RuntimeError:
             pass  # Its forward fixes a dtype of its own, so it is solved in that one.
     curvature = curvature and s.layout.size <= MAX_DENSE_SIZE and not s.structure.stochastic
@@ -152,32 +151,46 @@ def _functional_model(
     return model
 
 
-def _module_coefficients(s: Statement, factors: Params | None) -> Coefficients:
-    """The penalised coefficients of a point that holds the parameters, divided by `factors`."""
-    if not s.penalised:
-        return Coefficients([], s.layout.size)
-    device = s.weights.device
-    positions = s.layout.unflatten(torch.arange(s.layout.size, device=device)[None])
-    plain, pieces = list(s.penalised), []
-    for name, layer in s.module.named_modules():
-        own = [n for n in (full_name(name, "bias"), full_name(name, "weight")) if n in positions]
-        wanted = [n in plain for n in own]
-        if not isinstance(layer, LinearInFeatures) or layer.plain or not any(wanted):
+def _coefficients(s: Statement, model: Model, names: tuple[str, ...]) -> Coefficients:
+    """The coefficients of the named parameters, as a map of the model's coordinates."""
+    indices = torch.arange(model.size, device=s.train.weights.device)[None]
+    if isinstance(model, LinearModel) and model.penalty_root is not None:
+        return Coefficients(
+            [Piece(indices.view(1, s.outputs, -1), None, model.penalty_root)], model.size
+        )
+    positions, factors = model.positions(indices), model.factors()
+    pieces, plain = [], list(names)
+    for layer_name, layer in s.module.named_modules():
+        own = [n for p in ("bias", "weight") if (n := full_name(layer_name, p)) in positions]
+        wanted = [name in plain for name in own]
+        if not any(wanted) or (matrix := s.coefficient_matrices(layer)) is None:
             continue
-        matrix = layer.coefficient_matrix()
-        assert matrix is not None
-        if len(own) == 2:
-            matrix = matrix[(0 if wanted[0] else 1) : (None if wanted[1] else 1)]
-        elif layer.bias is not None:
-            matrix = matrix[:1, :1] if own[0].endswith("bias") else matrix[1:, 1:]
+        if len(own) == 2 and all(wanted):
+            pass
+        elif len(own) == 2 and wanted[0]:
+            matrix = matrix[:, :1]
+        else:
+            # The map is triangular, so the constant term affects no other coefficient.
+            own = [name for name in own if name in plain]
+            if layer.bias is not None:
+                matrix = matrix[:, :1, :1] if own[0].endswith("bias") else matrix[:, 1:, 1:]
+        scale = None if factors is None else _by_output(factors, own)
+        pieces.append(Piece(_by_output(positions, own), scale, matrix))
+        plain = [name for name in plain if name not in own]
+    if plain:
+        scale = None if factors is None else _joined(factors, plain)
+        pieces.append(Piece(_joined(positions, plain), scale))
+    return Coefficients(pieces, model.size)
 
-        def joined(values: Params, own: list[str] = own, rows: int = layer.out_features) -> Tensor:
-            return torch.cat([values[n].reshape(len(values[n]), rows, -1) for n in own], 2)
 
-        scale = None if factors is None else joined(factors)
-        pieces.append(Piece(joined(positions), scale, matrix[None]))
-        plain = [n for n in plain if n not in own]
-    for name in plain:
-        factor = None if factors is None else factors[name].flatten(1)[:, None]
-        pieces.append(Piece(positions[name].reshape(1, 1, -1), factor))
-    return Coefficients(pieces, s.layout.size)
+def _side_by_side(parts: list[Tensor]) -> Tensor:
+    members = max(len(part) for part in parts)
+    return torch.cat([part.expand(members, -1, -1) for part in parts], 2)
+
+
+def _by_output(values: Params, names: list[str]) -> Tensor:
+    return _side_by_side([values[n].reshape(*values[n].shape[:2], -1) for n in names])
+
+
+def _joined(values: Params, names: list[str]) -> Tensor:
+    return _side_by_side([values[n].reshape(len(values[n]), 1, -1) for n in names])

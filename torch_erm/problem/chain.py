@@ -12,10 +12,30 @@ from torch import Tensor
 
 from torch_erm.problem.layout import Layout, Params
 from torch_erm.problem.model import Local, Model, take_rows
-from torch_erm.problem.stacked import Stacked
+from torch_erm.stacked import Stacked, times
 
 _ENTRIES_PER_BLOCK = 2**21
 _FAINT = 0.01
+_NARROW = 8
+
+
+def _product(matrices: Tensor, columns: Tensor) -> Tensor:
+    """`(B, a, b) @ (B or 1, b, rows)`."""
+    inner = matrices.shape[2]
+    if inner == 1 or (torch.compiler.is_compiling() and inner <= _NARROW):
+        # A compiler fuses elementwise work, and cannot see into a matrix product.
+        terms = [matrices[..., j, None] * columns[:, j, None] for j in range(inner)]
+        return sum(terms[1:], terms[0])
+    if columns.shape[0] == 1:
+        return (matrices.flatten(0, 1) @ columns[0]).unflatten(0, matrices.shape[:2])
+    return torch.bmm(matrices.expand(columns.shape[0], -1, -1), columns)
+
+
+def _correlation(left: Tensor, right: Tensor) -> Tensor:
+    """`(B, a, rows) @ (B or 1, b, rows)ᵀ`."""
+    if torch.compiler.is_compiling() and right.shape[1] <= _NARROW:
+        return torch.stack([(left * column[:, None]).sum(2) for column in right.unbind(1)], 2)
+    return times(left, right.mT)
 
 
 @dataclass
@@ -27,6 +47,8 @@ class Units(Stacked):
 
     @classmethod
     def of(cls, columns: Tensor, weights: Tensor, centre: bool) -> "Units":
+        # Fits that share their rows share their units, so that the rows are not copied.
+        weights = weights.mean(0, keepdim=True) if len(columns) == 1 else weights
         columns, weights = columns.double(), weights[..., None]
         mean = columns @ weights
         shift = mean if centre else torch.zeros_like(mean)
@@ -118,9 +140,13 @@ class ChainModel(Model):
             outgoing.mT[place] *= _FAINT
         return point
 
-    def factors(self) -> Params:
-        """What `decode` multiplies each parameter by, where nothing is shifted."""
-        return self.decode(self.x.new_ones(1, self.size))
+    def factors(self) -> Params | None:
+        if self.inputs is None:
+            return None
+        members = max(
+            len(self.inputs.scale), 1 if self.outputs is None else len(self.outputs.scale)
+        )
+        return self.decode(self.inputs.scale.new_ones(members, self.size))
 
     def rows_per_block(self, members: int, curvature: bool) -> int:
         widths = [self.layout.shapes[weight][0] for weight, _ in self.layers]
@@ -132,12 +158,11 @@ class ChainModel(Model):
 
     def linearise(self, point: Tensor, rows: slice, curvature: bool) -> Local:
         params = self.layout.unflatten(point)
-        inputs = [self.x[..., rows].expand(len(point), -1, -1)]
+        inputs = [self.x[..., rows]]
         for weight, bias in self.layers:
+            hidden = _product(params[weight], inputs[-1])
             if bias:
-                hidden = torch.baddbmm(params[bias][..., None], params[weight], inputs[-1])
-            else:
-                hidden = torch.bmm(params[weight], inputs[-1])
+                hidden = hidden.add_(params[bias][..., None])
             inputs.append(hidden if weight == self.layers[-1][0] else hidden.relu_())
         outputs = inputs.pop()
         scale = None if self.outputs is None else self.outputs.scale.to(self.dtype)
@@ -148,8 +173,7 @@ class ChainModel(Model):
             """Backpropagate `(B, width, directions, rows)` slopes to each layer's output."""
             found = [slopes if scale is None else slopes * scale[..., None]]
             for (weight, _), active in zip(self.layers[:0:-1], inputs[:0:-1], strict=True):
-                matrix, above = params[weight].mT, found[0].flatten(2)
-                below = matrix * above if matrix.shape[2] == 1 else matrix @ above
+                below = _product(params[weight].mT, found[0].flatten(2))
                 below = below.unflatten(2, (slopes.shape[2], -1))
                 found.insert(0, torch.ops.aten.threshold_backward(below, active[:, :, None], 0))
             return found
@@ -158,7 +182,7 @@ class ChainModel(Model):
             parts = []
             layers = zip(self.layers, inputs, sensitivities(slopes[:, :, None]), strict=True)
             for (_, bias), incoming, sensitivity in layers:
-                parts.append(torch.bmm(sensitivity[:, :, 0], incoming.mT).flatten(1))
+                parts.append(_correlation(sensitivity[:, :, 0], incoming).flatten(1))
                 if bias:
                     parts.append(sensitivity.sum((2, 3)))
             return torch.cat(parts, 1)

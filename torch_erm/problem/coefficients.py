@@ -5,24 +5,25 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from torch_erm.problem.stacked import Stacked, dot, times
+from torch_erm.penalties.base import Regulariser
+from torch_erm.stacked import Stacked, dot, times
 
 
-def selected_parameters(module: nn.Module, on: tuple[str, ...] | None) -> list[str]:
+def selected_parameters(module: nn.Module, on: tuple[str, ...] | None) -> tuple[str, ...]:
     """The trainable parameters that `on` names, itself or by submodule; by default, no biases."""
     names = [name for name, p in module.named_parameters() if p.requires_grad]
     weights = [name for name in names if "bias" not in name.rpartition(".")[2].split("_")]
     if on is None:
         if not weights:
             raise ValueError(f"the model has only biases, {names}; name them with on=")
-        return weights
+        return tuple(weights)
     chosen: set[str] = set()
     for wanted in on:
         found = [wanted] if wanted in names else [n for n in weights if n.startswith(f"{wanted}.")]
         if not found:
             raise ValueError(f"on= names {wanted!r}, but the trainable parameters are {names}")
         chosen.update(found)
-    return [name for name in names if name in chosen]
+    return tuple(name for name in names if name in chosen)
 
 
 @dataclass
@@ -52,6 +53,21 @@ class Piece(Stacked):
             values = values * self.factor.to(slopes.dtype)
         return values.flatten(1)
 
+    def assign(self, point: Tensor, values: Tensor) -> None:
+        """Change `point` in place, so that `apply` gives `values`."""
+        index, wanted = self.positions[0], values.view(len(values), self.positions.shape[1], -1)
+        factor = 1 if self.factor is None else self.factor.to(point.dtype)
+        if self.matrix is not None:
+            # The leading square of the matrix is triangular; any later columns stay as they are.
+            count, now = wanted.shape[2], point[:, index] * factor
+            matrix = self.matrix.to(point.dtype)
+            rest = wanted - times(now[..., count:], matrix[..., count:].mT)
+            head = torch.linalg.solve_triangular(
+                matrix[..., :count].mT, rest, upper=False, left=False
+            )
+            wanted = torch.cat([head, now[..., count:]], 2)
+        point[:, index] = wanted / factor
+
     @property
     def size(self) -> int:
         columns = self.positions.shape[2] if self.matrix is None else self.matrix.shape[1]
@@ -73,6 +89,32 @@ class Coefficients(Stacked):
             gradient.index_add_(1, piece.positions.flatten(), piece.adjoint(part))
         return gradient
 
+    def assign(self, point: Tensor, values: Tensor) -> Tensor:
+        point = point.clone()
+        parts = values.split([piece.size for piece in self.pieces], 1)
+        for piece, part in zip(self.pieces, parts, strict=True):
+            piece.assign(point, part.contiguous())
+        return point
+
+    @property
+    def diagonal(self) -> bool:
+        return all(piece.matrix is None for piece in self.pieces)
+
+    def dense(self, like: Tensor) -> Tensor:
+        """The map as a `(B or 1, Q, P)` matrix."""
+        blocks = []
+        for piece in self.pieces:
+            rows, columns = piece.positions.shape[1:]
+            own = torch.eye(columns).to(like)[None] if piece.matrix is None else piece.matrix
+            own = own[:, None] * (1 if piece.factor is None else piece.factor[:, :, None])
+            own = own.expand(-1, rows, -1, -1)
+            index = piece.positions[:, :, None].expand_as(own)
+            blocks.append(
+                own.new_zeros(*own.shape[:3], self.point_size).scatter(3, index, own).flatten(1, 2)
+            )
+        members = max(len(block) for block in blocks)
+        return torch.cat([block.expand(members, -1, -1) for block in blocks], 1)
+
     def add_gram(self, curvature: Tensor, strength: Tensor) -> None:
         """Add `strength · KᵀK` to `curvature`, for this map K."""
         for piece in self.pieces:
@@ -85,7 +127,10 @@ class Coefficients(Stacked):
             gram = (strength[:, None, None] * (piece.matrix.mT @ piece.matrix))[:, None]
             if piece.factor is not None:
                 gram = gram * piece.factor[..., None] * piece.factor[..., None, :]
-            curvature[:, index[:, :, None], index[:, None, :]] += gram.to(curvature.dtype)
+            if index.shape == (1, self.point_size) and piece.factor is None:
+                curvature += gram[:, 0]
+            else:
+                curvature[:, index[:, :, None], index[:, None, :]] += gram.to(curvature.dtype)
 
 
 @dataclass
@@ -102,3 +147,24 @@ class Ridge(Stacked):
 
     def add_curvature(self, curvature: Tensor) -> None:
         self.coefficients.add_gram(curvature, self.strength)
+
+
+@dataclass
+class Term(Stacked):
+    """A non-smooth penalty or a constraint, and the coefficients that it acts on."""
+
+    regulariser: Regulariser
+    coefficients: Coefficients
+
+    def value(self, point: Tensor) -> Tensor:
+        return self.regulariser.cost(self.coefficients.apply(point))
+
+    def subgradient(self, point: Tensor) -> Tensor:
+        with torch.enable_grad():
+            values = self.coefficients.apply(point).requires_grad_()
+            (slopes,) = torch.autograd.grad(self.regulariser.cost(values).sum(), values)
+        return self.coefficients.adjoint(slopes)
+
+    def nearest(self, point: Tensor, step: Tensor) -> Tensor:
+        values = self.regulariser.nearest(self.coefficients.apply(point), step)
+        return self.coefficients.assign(point, values)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.grad import conv2d_weight
 
-from torch_erm.problem.stacked import Stacked, times
+from torch_erm.stacked import Stacked, times
 
 BLOCK_ENTRIES = 2**20
 _SAMPLE_ROWS = 2048
@@ -35,7 +35,7 @@ def sample_mean(columns: Tensor, weights: Tensor) -> Tensor:
     stride = -(-columns.shape[1] // _SAMPLE_ROWS)
     some = weights[:, None, ::stride]
     total = some.sum(-1, keepdim=True).clamp(min=torch.finfo(some.dtype).tiny)
-    return times(some / total, columns[:, ::stride].double())
+    return (some / total) @ columns[:, ::stride].double()
 
 
 class _Scratch:
@@ -120,8 +120,8 @@ class Design(Stacked):
         slices = list(row_blocks(self.rows, self.block_rows(max(len(weights), len(self.x)))))
         total = weights.new_zeros((), dtype=torch.float64)
         for rows, block in zip(slices, self.blocks(slices, dtype, extra), strict=True):
-            left = block if uniform else block * weights[:, rows, None].to(dtype)
-            total = total + gram_product(left, block).double()
+            part = gram_product(block, block) if uniform else weighted_gram(block, weights[:, rows])
+            total = total + part.double()
         return total * weights[:, :1, None] if uniform else total
 
     def features(self, rows: slice) -> "FeatureBlock":
@@ -133,6 +133,16 @@ class Design(Stacked):
         if shift is not None and subtract:
             return FeatureBlock(x.sub_(shift), True, None)
         return FeatureBlock(x, self.intercept, shift)
+
+
+def weighted_gram(block: Tensor, weights: Tensor) -> Tensor:
+    """`blockᵀ diag(weights) block`, for `(B or 1, rows, width)` and `(B or 1, rows)`."""
+    weights, width = weights.to(block.dtype), block.shape[2]
+    if len(block) == 1 and len(weights) > width:
+        # Many weightings of shared rows are one product with the rows' outer products.
+        outer = block[0, :, :, None] * block[0, :, None]
+        return (weights @ outer.flatten(1)).view(-1, width, width)
+    return gram_product(block * weights[..., None], block)
 
 
 def gram_product(left: Tensor, right: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Any module, called with stacked parameters."""
+"""Any module: called with stacked parameters where `vmap` allows, else one problem at a time."""
 
 import contextlib
 import warnings
@@ -8,56 +8,89 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from torch_erm.problem.layout import Layout, Params
+from torch_erm.problem.layout import Layout, Params, load, named_tensors
 from torch_erm.problem.model import Local, Model, take_rows
-from torch_erm.problem.modules import activations_per_row, rows_per_pass
+from torch_erm.problem.modules import activations_per_row, rows_per_pass, snapshot
 
 _JACOBIAN_ENTRIES = 2**23
 _PROBE_ROWS = 5
 
 
+class _Private:
+    """A copy of the module that only this model writes to."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = snapshot(module)
+        self.tensors = named_tensors(self.module)
+        for part in self.module.modules():
+            if isinstance(part, nn.RNNBase) and not part.training:
+                # cuDNN differentiates a recurrent layer only in training mode.
+                part.train().dropout = 0.0
+
+
 @dataclass
 class FunctionalModel(Model):
-    module: nn.Module
-    """In eval mode."""
-    trainee: nn.Module
-    """The same, in the user's training modes."""
+    evaluated: _Private
+    trained: _Private
     x: Tensor
     """`(B, n, ...)`."""
+    statistics: Params
     layout: Layout
     dtype: torch.dtype
+    row_cost: int
     vectorised: bool = False
     has_curvature: bool = False
     training: bool = False
 
+    @classmethod
+    def of(
+        cls,
+        module: nn.Module,
+        trainee: nn.Module,
+        x: Tensor,
+        statistics: Params,
+        layout: Layout,
+        dtype: torch.dtype,
+    ) -> "FunctionalModel":
+        evaluated = _Private(module)
+        trained = evaluated if trainee is module else _Private(trainee)
+        return cls(
+            evaluated, trained, x, statistics, layout, dtype, activations_per_row(module, x[0])
+        )
+
     def __post_init__(self) -> None:
         self.size, self.normalised = self.layout.size, False
-        self.row_cost = activations_per_row(self.module, self.x[0])
-        tensors = dict(self.module.named_parameters()) | dict(self.module.named_buffers())
-        self.own_dtypes = {name: tensors[name].dtype for name in self.layout.shapes}
 
     def probed(self, point: Tensor, curvature: bool) -> Self:
-        """The model with the abilities that work on this module.
+        """The model with the abilities whose results agree with a plain forward and backward pass.
 
         `vmap` refuses data-dependent branches and some operators, and per-row derivatives are
         wrong for a module that mixes rows.
         """
-        rows, pair = slice(_PROBE_ROWS), point[:1].repeat(2, 1)
-        model = self.replace(x=self.x[:1], vectorised=True)
+        module = self.evaluated.module
+        if len(list(module.named_modules(remove_duplicate=False))) > len(list(module.modules())):
+            return self  # functional_call does not restore a layer that has two names.
+        first, pair = torch.zeros(1, dtype=torch.long), point[:1].repeat(2, 1)
+        plain = self.select(first).replace(x=self.x[:1, :_PROBE_ROWS])
+        stacked, able = plain.replace(vectorised=True), self
+
+        def signature(model: Self, points: Tensor, curvature: bool) -> Tensor:
+            local = model.linearise(points.clone(), slice(None), curvature)
+            gradient = local.pull_back(local.outputs.cos())
+            return torch.cat([local.outputs[0].flatten(), gradient[0]]).nan_to_num(0.0, 0.0, 0.0)
+
+        def agrees(curvature: bool) -> bool:
+            error = signature(stacked, pair, curvature) - expected
+            return bool(error.norm() <= 1e-3 * expected.norm())
+
+        expected = signature(plain, pair[:1], False)
         with warnings.catch_warnings(), contextlib.suppress(Exception):
             # Where an operator has no batching rule, vmap warns that it loops: so can we.
             warnings.filterwarnings("error", "There is a performance drop")
-            local = model.for_training(None).linearise(pair.clone(), rows, False)
-            local.pull_back(torch.ones_like(local.outputs))
-            together = model.linearise(pair, rows, False).outputs
-            vectorised = self.replace(vectorised=True)
-            if curvature:
-                with contextlib.suppress(Exception):
-                    alone = model.linearise(pair, rows, True).outputs
-                    same = torch.allclose(alone, together, rtol=1e-4, atol=1e-6, equal_nan=True)
-                    vectorised.has_curvature = same
-            return vectorised
-        return self
+            signature(stacked.for_training(None), pair, False)
+            able = self.replace(vectorised=agrees(False))
+            able = able.replace(has_curvature=able.vectorised and curvature and agrees(True))
+        return able
 
     def encode(self, params: Params) -> Tensor:
         return self.layout.flatten(params, self.dtype)
@@ -74,32 +107,25 @@ class FunctionalModel(Model):
         return rows_per_pass(members * self.row_cost)
 
     def for_training(self, rows: Tensor | None) -> Self:
-        differs = self.trainee is not self.module
+        differs = self.trained is not self.evaluated
         return self.replace(x=take_rows(self.x, rows, 1), training=differs)
 
+    @property
+    def _private(self) -> _Private:
+        return self.trained if self.training else self.evaluated
+
     def _call(self, params: Params, x: Tensor) -> Tensor:
-        module = self.trainee if self.training else self.module
-        return torch.func.functional_call(module, params, (x,)).reshape(len(x), -1)
+        return torch.func.functional_call(self._private.module, params, (x,)).reshape(len(x), -1)
 
-    def _call_each(self, params: Params, x: Tensor, members: int) -> Tensor:
-        """`(B, rows, k)` outputs for `(B, ...)` parameters and `(B or 1, rows, ...)` inputs."""
-        if members > 1 and self.vectorised:
-            shared = len(x) == 1
-            call = torch.vmap(self._call, (0, None if shared else 0), randomness="different")
-            return call(params, x[0] if shared else x)
-        each = [
-            self._call({name: value[b] for name, value in params.items()}, x[b % len(x)])
-            for b in range(members)
-        ]
-        return torch.stack(each)
-
-    def _leaves(self, point: Tensor) -> tuple[Params, list[Tensor]]:
+    def _stacked_tensors(self, point: Tensor, statistics: Params) -> tuple[Params, list[Tensor]]:
         """The module's tensors at `point`, and those of them that take gradients."""
+        own = self._private.tensors
         params = {
-            name: value.to(self.own_dtypes[name], copy=name in self.layout.buffers).detach()
+            name: value.to(own[name].dtype, copy=name in self.layout.buffers).detach()
             for name, value in self.layout.unflatten(point).items()
         }
-        return params, [params[name].requires_grad_() for name in self.layout.trainable]
+        leaves = [params[name].requires_grad_() for name in self.layout.trainable]
+        return params | statistics, leaves
 
     def _gradient(
         self, outputs: Tensor, leaves: list[Tensor], slopes: Tensor, keep: bool
@@ -107,18 +133,27 @@ class FunctionalModel(Model):
         found = torch.autograd.grad(
             outputs, leaves, slopes.to(outputs.dtype), retain_graph=keep, materialize_grads=True
         )
-        parts = [part.reshape(len(part), part[0].numel()).to(self.dtype) for part in found]
-        fixed = parts[0].new_zeros(len(parts[0]), self.size - self.layout.trainable_size)
+        sized = zip(found, self.layout.sizes, strict=False)
+        parts = [part.to_dense().reshape(len(outputs), size).to(self.dtype) for part, size in sized]
+        fixed = parts[0].new_zeros(len(outputs), self.size - self.layout.trainable_size)
         return torch.cat([*parts, fixed], 1)
 
     @torch.enable_grad()
     def linearise(self, point: Tensor, rows: slice, curvature: bool) -> Local:
-        x = self.x[:, rows]
+        x, members = self.x[:, rows], len(point)
+        statistics = {name: s.expand(members, *s.shape[1:]) for name, s in self.statistics.items()}
         if curvature:
-            return self._with_jacobian(point, x)
-        params, leaves = self._leaves(point)
-        outputs = self._call_each(params, x, len(point))
-        if self.training:
+            return self._with_jacobian(point, x, statistics)
+        if members == 1:
+            params = self._private.tensors
+            load(params, self.layout.unflatten(point) | statistics)
+            leaves = [params[name] for name in self.layout.trainable]
+            outputs = self._private.module(x[0]).reshape(1, x.shape[1], -1)
+        else:
+            params, leaves = self._stacked_tensors(point, statistics)
+            call = torch.vmap(self._call, (0, None if len(x) == 1 else 0), randomness="different")
+            outputs = call(params, x[0] if len(x) == 1 else x)
+        if self.training and self.layout.buffers:
             stored = self.layout.unflatten(point)
             for name in self.layout.buffers:
                 # Through .data, or autograd would take the neighbouring weights for changed.
@@ -128,10 +163,11 @@ class FunctionalModel(Model):
             lambda slopes: self._gradient(outputs, leaves, slopes.mT, keep=False),
         )
 
-    def _with_jacobian(self, point: Tensor, x: Tensor) -> Local:
+    def _with_jacobian(self, point: Tensor, x: Tensor, statistics: Params) -> Local:
         """Give every row its own copy of the parameters: one backward pass per output."""
         members, count = len(point), x.shape[1]
-        params, leaves = self._leaves(point.repeat_interleave(count, 0))
+        statistics = {name: s.repeat_interleave(count, 0) for name, s in statistics.items()}
+        params, leaves = self._stacked_tensors(point.repeat_interleave(count, 0), statistics)
         single_rows = x.expand(members, *x.shape[1:]).flatten(0, 1)[:, None]
         outputs = torch.vmap(self._call)(params, single_rows)[:, 0]
         seeds = torch.eye(outputs.shape[1], device=x.device)

@@ -42,8 +42,8 @@ class Layout:
         return {name: part.view(len(flat), *shape) for (name, shape), part in parts}
 
 
-def load(module: nn.Module, params: Params, member: int = 0) -> None:
-    tensors = named_tensors(module)
+def load(tensors: dict[str, Tensor], params: Params, member: int = 0) -> None:
+    """Copy one member's values into a module's `named_tensors`."""
     with torch.no_grad():
         for name, value in params.items():
-            tensors[name].copy_(value[member])
+            tensors[name].copy_(value[member % len(value)])

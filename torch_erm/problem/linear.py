@@ -1,5 +1,6 @@
-"""Classes that are linear in their parameters, in whitened coordinates."""
+"""Classes that are linear in their parameters, in whitened or standardised coordinates."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -11,11 +12,12 @@ from torch_erm.problem.design import (
     accurate_product,
     gram_product,
     row_blocks,
+    weighted_gram,
 )
 from torch_erm.problem.layout import Params
 from torch_erm.problem.model import Local, Model
-from torch_erm.problem.stacked import times
-from torch_erm.problem.whitening import Whitening
+from torch_erm.problem.whitening import Norm, Whitening
+from torch_erm.stacked import times
 
 _CANCELS = 100
 _TOO_ILL_TO_DEFER = 1e5
@@ -23,63 +25,92 @@ _TOO_ILL_TO_DEFER = 1e5
 
 @dataclass
 class LinearModel(Model):
-    """A point holds, for each of k outputs, r coordinates along the columns of `basis`."""
+    """A point holds the same number of coordinates for each of k outputs.
+
+    They map to weights on the centred features through `whitened.basis` or, in a problem with a
+    constraint or a non-smooth penalty, through one scale per feature, which keeps zeros at zero.
+    """
 
     design: Design
-    basis: Tensor
-    """`(B, width, r)`: from coordinates to weights on the centred features."""
-    whitened: bool
-    """Whether `design` already holds the product with `basis`."""
-    triangular: bool
+    deferred: Tensor | None
+    """The basis, if `design` does not yet hold its product with it."""
     shift: Tensor | None
-    rank: Tensor
-    whitening_error: float
-    guess: Tensor | None
-    """The least-squares solution, if whitening gave it."""
     outputs: int
     names: tuple[str, str | None]
+    whitened: Whitening | None = None
+    penalty_root: Tensor | None = None
+    scales: Tensor | None = None
+    """`(B, 1, width)`."""
 
     def __post_init__(self) -> None:
-        self.size, self.dtype = self.outputs * self.basis.shape[2], torch.float64
+        self.rank = self.design.width if self.deferred is None else self.deferred.shape[2]
+        self.size, self.dtype = self.outputs * self.rank, torch.float64
         self.has_curvature = self.normalised = True
 
     @classmethod
-    def of(
-        cls, design: Design, whitening: Whitening, outputs: int, names: tuple[str, str | None]
+    def whitening(
+        cls,
+        design: Design,
+        found: Whitening,
+        norm: Norm,
+        outputs: int,
+        names: tuple[str, str | None],
     ) -> "LinearModel":
-        basis, shift = whitening.basis, design.shift
+        basis, deferred, rows = found.basis, found.basis, design
         wide = basis.shape[2] * 2 < design.width
-        small = len(basis) * design.rows * basis.shape[2] <= BLOCK_ENTRIES
-        multiply = small or wide or whitening.condition > _TOO_ILL_TO_DEFER
-        if multiply:
-            multiplication = accurate_product if whitening.condition > _CANCELS else torch.matmul
+        small = (
+            len(basis) == len(design.x) == 1 and design.rows * design.width <= BLOCK_ENTRIES // 8
+        )
+        if (
+            small
+            or wide
+            or found.condition > (_CANCELS if len(design.x) > 1 else _TOO_ILL_TO_DEFER)
+        ):
+            multiply = accurate_product if found.condition > _CANCELS else torch.matmul
+            slices = list(row_blocks(design.rows, design.block_rows(len(basis))))
             product = basis.new_empty(len(basis), design.rows, basis.shape[2])
-            for rows in row_blocks(design.rows, design.block_rows(len(basis))):
-                product[:, rows] = multiplication(design.block(rows, torch.float64), basis)
-            design = Design(product)
-        guess = None if whitening.guess is None else whitening.guess.flatten(1)
-        return cls(
-            design,
-            basis,
-            multiply,
-            whitening.triangular,
-            shift,
-            whitening.rank,
-            whitening.error,
-            guess,
-            outputs,
-            names,
+            for own, block in zip(slices, design.blocks(slices, torch.float64), strict=True):
+                product[:, own] = multiply(block, basis)
+            rows, deferred = Design(product), None  # type: ignore[assignment]
+        return cls(rows, deferred, design.shift, outputs, names, found, norm.of(basis))
+
+    @classmethod
+    def standardising(
+        cls, design: Design, weights: Tensor, outputs: int, names: tuple[str, str | None]
+    ) -> "LinearModel":
+        matrix = design.block(slice(None), torch.float64)
+        shares = weights.mean(0, keepdim=True) if len(matrix) == 1 else weights
+        spread = (shares[:, None] @ matrix.square()).sqrt()
+        if design.shift is not None:
+            # What is left of a constant column is rounding, which scaling must not blow up.
+            offset = torch.nn.functional.pad(design.shift, (1, 0)).abs()
+            spread = torch.maximum(spread, 1e-6 * offset)
+        # Powers of two scale exactly, so a weight that lies on a bound stays on it.
+        scales = torch.where(spread > 0, spread, 1.0).log2().round().neg().exp2()
+        return cls(Design(matrix * scales), None, design.shift, outputs, names, scales=scales)
+
+    def _named(self, both: Tensor) -> Params:
+        weight, bias = self.names
+        return {weight: both} if bias is None else {weight: both[..., 1:], bias: both[..., 0]}
+
+    def positions(self, indices: Tensor) -> Params:
+        return self._named(self._per_output(indices))
+
+    def factors(self) -> Params | None:
+        return (
+            None if self.scales is None else self._named(self.scales.expand(-1, self.outputs, -1))
         )
 
     def decode(self, point: Tensor) -> Params:
-        weight_name, bias_name = self.names
-        both = times(self._per_output(point), self.basis.mT)
-        if bias_name is None:
-            return {weight_name: both}
-        bias, weight = both[..., 0], both[..., 1:]
-        if self.shift is not None:
-            bias = bias - times(weight, self.shift.double().mT)[..., 0]
-        return {weight_name: weight, bias_name: bias}
+        each, (weight, bias) = self._per_output(point), self.names
+        if self.whitened is not None:
+            params = self._named(times(each, self.whitened.basis.mT))
+        else:
+            assert self.scales is not None
+            params = self._named(each * self.scales)
+        if bias is not None and self.shift is not None:
+            params[bias] = params[bias] - times(params[weight], self.shift.double().mT)[..., 0]
+        return params
 
     def encode(self, params: Params) -> Tensor:
         weight_name, bias_name = self.names
@@ -89,43 +120,54 @@ class LinearModel(Model):
             if self.shift is not None:
                 bias = bias + times(both, self.shift.double().mT)
             both = torch.cat([bias, both.expand(len(bias), -1, -1)], -1)
-        if self.triangular:
-            point = torch.linalg.solve_triangular(self.basis.mT, both, upper=False, left=False)
-        else:
-            # Weights outside the span of the basis are moved into it.
-            point = times(both, torch.linalg.pinv(self.basis).mT)
-        return point.flatten(1)
+        if self.whitened is None:
+            assert self.scales is not None
+            return (both / self.scales).flatten(1)
+        basis = self.whitened.basis
+        if self.whitened.triangular:
+            return torch.linalg.solve_triangular(basis.mT, both, upper=False, left=False).flatten(1)
+        # Weights outside the span of the basis are moved into it.
+        return times(both, torch.linalg.pinv(basis).mT).flatten(1)
 
     def rows_per_block(self, members: int, curvature: bool) -> int:
-        copies = members * self.outputs**2 if curvature else len(self.design.x)
-        return self.design.block_rows(copies)
+        return self.design.block_rows(
+            members * self.outputs**2 if curvature else len(self.design.x)
+        )
 
     def linearise(self, point: Tensor, rows: slice, curvature: bool) -> Local:
         features = self.design.features(rows)
         return Local(
             features.scores(self._to_design(point)),
             lambda slopes: self._from_design(features.adjoint(slopes)),
-            lambda curvatures: self._gram(curvatures, rows),
+            lambda h: self._congruent(self._gram(h, self.design.block(rows, torch.float64))),
         )
 
     def scores(self, point: Tensor) -> Tensor:
         """`(B, k, n)` outputs on all rows."""
         coefficients = self._to_design(point)
-        blocks = self._blocks(len(point), False)
-        return torch.cat([self.design.features(rows).scores(coefficients) for rows in blocks], -1)
+        parts = [self.design.features(rows).scores(coefficients) for rows in self._blocks(1, False)]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
     def adjoint(self, slopes: Tensor) -> Tensor:
-        blocks = self._blocks(len(slopes), False)
-        parts = [self.design.features(rows).adjoint(slopes[..., rows]) for rows in blocks]
+        parts = [self.design.features(r).adjoint(slopes[..., r]) for r in self._blocks(1, False)]
         return self._from_design(sum(parts[1:], parts[0]))
 
-    def gram(self, curvatures: Tensor) -> Tensor:
+    def curvature(
+        self, of_rows: Callable[[slice], Tensor], members: int, dtype: torch.dtype = torch.float64
+    ) -> Tensor:
+        """`(B, P, P)` from each block's `(B, k, k, rows)` curvatures, multiplied in `dtype`."""
+        slices = self._blocks(members, True)
+        blocks = zip(slices, self.design.blocks(slices, dtype), strict=True)
+        parts = (self._gram(of_rows(rows).to(dtype), block).double() for rows, block in blocks)
+        return self._congruent(sum(parts, next(parts)))
+
+    def uncoupled_curvature(self, curvatures: Tensor) -> Tensor:
         """`(B, P, P)` from `(B, k, n)` curvatures that couple no two outputs."""
-        members, width = len(curvatures), self.basis.shape[2]
-        gram = curvatures.new_zeros(members, self.outputs, width, self.outputs, width)
-        for k, own in enumerate(curvatures.unbind(1)):
-            gram[:, k, :, k] = self._congruent(self.design.gram(own, torch.float64))
-        return gram.view(members, self.size, self.size)
+        members, k, width = len(curvatures), self.outputs, self.design.width
+        gram = curvatures.new_zeros(members, k, k, width, width)
+        for output, own in enumerate(curvatures.unbind(1)):
+            gram[:, output, output] = self.design.gram(own, torch.float64)
+        return self._congruent(gram)
 
     def without_common_shift(self, point: Tensor) -> Tensor:
         """`point` less the part that moves all outputs alike."""
@@ -136,28 +178,29 @@ class LinearModel(Model):
         return list(row_blocks(self.design.rows, self.rows_per_block(members, curvature)))
 
     def _per_output(self, point: Tensor) -> Tensor:
-        return point.view(len(point), self.outputs, -1)
+        return point.view(point.shape[0], self.outputs, -1)
 
     def _to_design(self, point: Tensor) -> Tensor:
         each = self._per_output(point)
-        return each if self.whitened else times(each, self.basis.mT)
+        return each if self.deferred is None else times(each, self.deferred.mT)
 
     def _from_design(self, gradient: Tensor) -> Tensor:
-        return (gradient if self.whitened else times(gradient, self.basis)).flatten(1)
+        return (gradient if self.deferred is None else times(gradient, self.deferred)).flatten(1)
 
     def _congruent(self, gram: Tensor) -> Tensor:
-        return gram if self.whitened else self.basis.mT @ gram @ self.basis
+        """`(B, k, k, width, width)` blocks as one matrix in the model's coordinates."""
+        if self.deferred is not None:
+            basis = self.deferred[:, None, None]
+            gram = basis.mT @ gram @ basis
+        return gram.transpose(2, 3).reshape(len(gram), self.size, self.size)
 
-    def _gram(self, curvatures: Tensor, rows: slice) -> Tensor:
-        block = self.design.block(rows, torch.float64)
-        if self.outputs == 1:
-            return self._congruent(gram_product(block * curvatures[:, 0].mT, block))
-        if not self.whitened:
-            block = block @ self.basis
+    def _gram(self, curvatures: Tensor, block: Tensor) -> Tensor:
         members, k, width = len(curvatures), self.outputs, block.shape[2]
+        if k == 1:
+            return weighted_gram(block, curvatures[:, 0, 0])[:, None, None]
         first, second = torch.triu_indices(k, k, device=block.device)
-        scaled = curvatures[:, first, second].mT[..., None] * block[:, :, None]
+        scaled = curvatures[:, first, second].mT.contiguous()[..., None] * block[:, :, None]
         pairs = gram_product(scaled.flatten(2), block).view(members, -1, width, width)
         gram = block.new_empty(members, k, k, width, width)
         gram[:, first, second] = gram[:, second, first] = pairs
-        return gram.transpose(2, 3).reshape(members, self.size, self.size)
+        return gram

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_erm.problem.layout import Layout, Params
-from torch_erm.problem.stacked import Stacked
+from torch_erm.stacked import Stacked
 
 
 class Local(NamedTuple):
@@ -46,6 +46,8 @@ class Model(Stacked):
     layout: Layout
     size: int
     dtype: torch.dtype
+    vectorised = True
+    """Whether `linearise` takes several points at once."""
     has_curvature: bool
     """Whether `linearise` can give Gauss-Newton curvature."""
     normalised: bool
@@ -60,6 +62,14 @@ class Model(Stacked):
     def encode_draw(self, params: Params) -> Tensor:
         """The start that freshly drawn parameters stand for."""
         return self.encode(params)
+
+    def positions(self, indices: Tensor) -> Params:
+        """Where in a point each parameter lies, given `(1, size)` indices."""
+        return self.layout.unflatten(indices)
+
+    def factors(self) -> Params | None:
+        """What `decode` multiplies each parameter by, for those that it does not shift."""
+        return None
 
     def rows_per_block(self, members: int, curvature: bool) -> int:
         raise NotImplementedError

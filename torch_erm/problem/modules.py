@@ -20,6 +20,10 @@ def snapshot(module: nn.Module) -> nn.Module:
         id(p): nn.Parameter(p.detach().clone() if p.requires_grad else p.detach(), p.requires_grad)
         for p in module.parameters()
     }
+    for part in module.modules():
+        # Pruning and weight_norm keep computed tensors as attributes, which deepcopy refuses.
+        computed = (v for v in vars(part).values() if isinstance(v, Tensor) and not v.is_leaf)
+        memo |= {id(tensor): tensor.detach().clone() for tensor in computed}
     try:
         return copy.deepcopy(module, memo)
     except (RuntimeError, TypeError) as error:
@@ -38,17 +42,38 @@ def device_of(module: nn.Module) -> torch.device | None:
 
 
 @contextlib.contextmanager
-def mode(module: nn.Module, training: bool) -> Iterator[None]:
-    """Switch modes for a while. Parts that the user froze with `eval()` stay so in training."""
-    before = [(part, part.training) for part in module.modules()]
-    if not (training and module.training):
-        module.train(training)
+def eval_mode(module: nn.Module) -> Iterator[None]:
+    raised = [part for part in module.modules() if part.training]
+    if raised:
+        module.eval()
     try:
         yield
     finally:
-        for part, flag in before:
-            if part.training != flag:
-                part.training = flag
+        for part in raised:
+            part.training = True
+
+
+def start_training(module: nn.Module) -> None:
+    """Put a module in training mode, but for the parts that the user holds fixed.
+
+    Those are the parts in eval mode or, if all of it is, those with only frozen parameters.
+    """
+    if module.training:
+        return
+    module.train()
+    for part in module.modules():
+        flags = [p.requires_grad for p in part.parameters()]
+        if flags and not any(flags):
+            part.eval()
+
+
+def _copy_input(_: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
+    return args[0].clone()
+
+
+def protect_input(module: nn.Module) -> None:
+    """Keep a module that works in place from changing the user's data."""
+    module.register_forward_pre_hook(_copy_input, prepend=True)
 
 
 def rows_per_pass(entries_per_row: int) -> int:
@@ -77,8 +102,6 @@ class _Reached(Exception):
 
 def input_of(module: nn.Module, layer: nn.Module, x: Tensor) -> Tensor:
     """What `layer` receives when `module` runs on `x`."""
-    if layer is module:
-        return x
     seen: list[Tensor] = []
 
     def capture(_: nn.Module, args: tuple[Tensor, ...]) -> None:

@@ -5,6 +5,7 @@ ignores the scale of each column. Only QR, LU and SVD are used, which behave ali
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,44 +15,53 @@ from torch_erm.problem.design import Design, row_blocks
 _EPS = torch.finfo(torch.float64).eps
 
 
-def orthogonal_basis(
-    design: Design, weights: Tensor, strength: float, matrix: Tensor | None, exempt: int, eps: float
-) -> tuple[Tensor, float]:
-    """One problem's `(width, rank)` basis, and the condition number of what it spans.
+class RowSpace(NamedTuple):
+    """What one design's basis needs, whatever the strength of the penalty."""
 
-    The basis spans the solutions of least norm, which is where a ridge optimum lies too.
-    """
-    factor = _triangular_factor(design, weights)
-    magnitude = _norms(factor.T)
-    if design.shift is not None:
-        # A column is only known to the rounding of its values before they were centred.
-        magnitude[1:] = magnitude[1:].hypot(factor[0, 0] * design.shift[0, 0])
-    magnitude = torch.where(magnitude > 0, magnitude, 1.0)[exempt:]
-    # The intercept comes first, so the rest of the factor describes exactly centred columns.
-    centred = factor[exempt:, exempt:]
-    transform = None if matrix is None else matrix[exempt:, exempt:]
-    basis, condition = _row_space_basis(centred, magnitude, transform, eps)
-    if strength and basis.shape[1]:
-        coefficients = basis if transform is None else transform @ basis
-        identity = torch.eye(basis.shape[1], dtype=basis.dtype, device=basis.device)
-        stacked = torch.cat([math.sqrt(strength) * coefficients, identity])
-        order = _norms(stacked.T).argsort(descending=True)
-        basis = _divide(basis[:, order], _graded_qr(stacked[:, order])[1])
-        if transform is not None:
-            condition = math.inf
-    if exempt:
-        first_row = torch.cat([factor.new_ones(1), -factor[0, 1:] @ basis]) / factor[0, 0]
-        basis = torch.cat([first_row[None], torch.nn.functional.pad(basis, (1, 0))])
-    return basis, condition
+    intercept_row: Tensor | None
+    basis: Tensor
+    transform: Tensor | None
+    condition: float
+
+    @classmethod
+    def of(
+        cls, design: Design, weights: Tensor, matrix: Tensor | None, exempt: int, eps: float
+    ) -> "RowSpace":
+        """Span the solutions of least norm, which is where every ridge optimum lies too."""
+        factor = triangular_factor(design, weights)[0]
+        magnitude = _norms(factor.T)
+        if design.shift is not None:
+            # A column is only known to the rounding of its values before they were centred.
+            magnitude[1:] = magnitude[1:].hypot(factor[0, 0] * design.shift[0, 0])
+        magnitude = torch.where(magnitude > 0, magnitude, 1.0)[exempt:]
+        transform = None if matrix is None else matrix[0, exempt:, exempt:]
+        # The intercept comes first, so the rest of the factor describes exactly centred columns.
+        basis, condition = _row_space_basis(factor[exempt:, exempt:], magnitude, transform, eps)
+        return cls(factor[0] if exempt else None, basis, transform, condition)
+
+    def whitened(self, strength: float) -> tuple[Tensor, float]:
+        """The `(width, rank)` basis for this penalty, and its condition number."""
+        row, basis, transform, condition = self
+        if strength and basis.shape[1]:
+            coefficients = basis if transform is None else transform @ basis
+            identity = torch.eye(basis.shape[1], dtype=basis.dtype, device=basis.device)
+            stacked = torch.cat([math.sqrt(strength) * coefficients, identity])
+            order = _norms(stacked.T).argsort(descending=True)
+            basis = _divide(basis[:, order], _graded_factor(stacked[:, order]))
+            condition = condition if transform is None else math.inf
+        if row is not None:
+            first = torch.cat([row.new_ones(1), -row[1:] @ basis]) / row[0]
+            basis = torch.cat([first[None], torch.nn.functional.pad(basis, (1, 0))])
+        return basis, condition
 
 
-def _triangular_factor(design: Design, weights: Tensor) -> Tensor:
-    """R of the weighted design, folded in one block of rows at a time."""
-    factor = weights.new_zeros(0, design.width)
-    for rows in row_blocks(design.rows, design.block_rows()):
-        block = design.block(rows, torch.float64)[0] * weights[0, rows, None].sqrt()
-        factor = torch.linalg.qr(torch.cat([factor, block]), mode="r").R
-    return factor
+def triangular_factor(design: Design, weights: Tensor, extra: Tensor | None = None) -> Tensor:
+    """R of each weighted design, folded in one block of rows at a time."""
+    slices, earlier = list(row_blocks(design.rows, design.block_rows(len(design.x)))), []
+    for rows, block in zip(slices, design.blocks(slices, torch.float64, extra), strict=True):
+        stacked = torch.cat([*earlier, block * weights[:, rows, None].sqrt()], 1)
+        earlier = [torch.linalg.qr(stacked, mode="r").R]
+    return earlier[0]
 
 
 def _row_space_basis(
@@ -118,9 +128,9 @@ def _pivot_rows(matrix: Tensor) -> Tensor:
     return torch.tensor(order[: matrix.shape[1]], device=matrix.device)
 
 
-def _graded_qr(matrix: Tensor) -> tuple[Tensor, Tensor]:
+def _graded_factor(matrix: Tensor) -> Tensor:
     """Householder QR keeps the digits of small rows if the large ones come first."""
-    return torch.linalg.qr(matrix[matrix.abs().amax(1).argsort(descending=True)], mode="r")
+    return torch.linalg.qr(matrix[matrix.abs().amax(1).argsort(descending=True)], mode="r").R
 
 
 def _divide(matrix: Tensor, triangular: Tensor) -> Tensor:

@@ -1,21 +1,31 @@
 """The objective: weighted mean loss plus penalty."""
 
+import functools
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self, TypeVar, cast
 
 import torch
 from torch import Tensor
 
 from torch_erm.losses import Loss, Target
-from torch_erm.problem.coefficients import Ridge
+from torch_erm.problem.coefficients import Ridge, Term
 from torch_erm.problem.design import row_blocks
 from torch_erm.problem.linear import LinearModel
 from torch_erm.problem.model import Model, take_rows
-from torch_erm.problem.stacked import Stacked, dot
+from torch_erm.stacked import Stacked, dot
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_DENSE_SIZE = 3000
 """The most coordinates for which a curvature matrix is ever formed."""
+
+
+@functools.cache
+def _compiled(function: F) -> F:
+    """Inductor keeps the kernels on disk, so that a later process only traces the code."""
+    return cast(F, torch.compile(function))
 
 
 @dataclass
@@ -40,9 +50,14 @@ class Problem(Stacked):
     weights: Tensor
     """`(B, n)`, summing to 1."""
     outputs: int
+    seeds: Tensor
     ridge: Ridge | None
+    penalty: Term | None
+    """The penalty, unless it is quadratic. `evaluate` leaves it to `with_penalty`."""
+    constraint: Term | None
     convex: bool
     stochastic: bool
+    compiled: bool = False
 
     @property
     def rows(self) -> int:
@@ -50,8 +65,12 @@ class Problem(Stacked):
 
     @property
     def linear(self) -> LinearModel | None:
-        """The model, if it is linear in its parameters and whitened."""
+        """The model, if it is linear in its parameters and not in the module's coordinates."""
         return self.model if isinstance(self.model, LinearModel) else None
+
+    @property
+    def terms(self) -> list[Term]:
+        return [term for term in (self.penalty, self.constraint) if term is not None]
 
     @property
     def dense(self) -> bool:
@@ -66,8 +85,18 @@ class Problem(Stacked):
     def _blocks(self, point: Tensor, curvature: bool) -> list[slice]:
         return list(row_blocks(self.rows, self.model.rows_per_block(len(point), curvature)))
 
+    def _one_by_one(self, point: Tensor) -> Iterator[tuple[Self, Tensor]]:
+        return zip(map(self.select, torch.arange(len(point)).split(1)), point.split(1), strict=True)
+
     def evaluate(self, point: Tensor, curvature: bool = False) -> Evaluation:
         """The objective, its gradient and, on request, its Gauss-Newton curvature."""
+        if not self.model.vectorised and len(point) > 1:
+            parts = [own.evaluate(row, curvature) for own, row in self._one_by_one(point)]
+            return Evaluation.joined(parts)
+        function = _compiled(Problem._evaluate) if self.compiled else Problem._evaluate
+        return function(self, point, curvature)
+
+    def _evaluate(self, point: Tensor, curvature: bool) -> Evaluation:
         totals: list[Tensor] = []
         for rows in self._blocks(point, curvature):
             local = self.model.linearise(point, rows, curvature)
@@ -92,7 +121,24 @@ class Problem(Stacked):
         noise = (size + exposure) * (2 * torch.finfo(point.dtype).eps)
         return Evaluation(point, objective, risk, size, noise, gradient, *matrix)
 
+    def with_penalty(self, at: Evaluation) -> Evaluation:
+        """`at` with the non-smooth penalty in its objective. The gradient stays the smooth part's."""
+        if self.penalty is None:
+            return at
+        value = self.penalty.value(at.point)
+        return at.replace(objective=at.objective + value, size=at.size + value.abs())
+
+    def feasible(self, point: Tensor) -> Tensor:
+        return point if self.constraint is None else self.constraint.nearest(point, point[:1, :1])
+
     def gradient(self, point: Tensor) -> Tensor:
+        """A subgradient of the whole objective."""
+        if not self.model.vectorised and len(point) > 1:
+            return torch.cat([own.gradient(row) for own, row in self._one_by_one(point)])
+        smooth = (_compiled(Problem._gradient) if self.compiled else Problem._gradient)(self, point)
+        return smooth if self.penalty is None else smooth + self.penalty.subgradient(point)
+
+    def _gradient(self, point: Tensor) -> Tensor:
         total = None if self.ridge is None else self.ridge.value_and_gradient(point)[1]
         for rows in self._blocks(point, False):
             local = self.model.linearise(point, rows, False)
@@ -101,6 +147,36 @@ class Problem(Stacked):
             total = part if total is None else total + part
         assert total is not None
         return total
+
+    def curvature_at(self, scores: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
+        """A linear problem's Hessian where its outputs are `scores`, multiplied in `dtype`."""
+        assert self.linear is not None
+
+        def of_rows(rows: slice) -> Tensor:
+            own = self.loss.curvatures(scores[..., rows], self.targets[..., rows])
+            return own * self.weights[:, None, None, rows]
+
+        matrix = self.linear.curvature(of_rows, len(scores), dtype)
+        if self.ridge is not None:
+            self.ridge.add_curvature(matrix)
+        return matrix
+
+    def mean_metric(self, at: Evaluation) -> Tensor:
+        """`(B,)`: an estimate of the mean diagonal of `metric`, from one backward pass."""
+        if not self.model.vectorised and len(at.point) > 1:
+            members = torch.arange(len(at.point)).split(1)
+            return torch.cat([self.select(b).mean_metric(at.select(b)) for b in members])
+        rows = self._blocks(at.point, False)[0]
+        local, weights = self.model.linearise(at.point, rows, False), self.weights[:, None, rows]
+        weights = weights / weights.sum(2, keepdim=True)
+        slopes = self.loss.slopes(local.outputs, self.targets[..., rows])
+        signs = (
+            2 * torch.randint(2, slopes.shape[1:], generator=torch.Generator().manual_seed(0)) - 1
+        )
+        sensitivity = local.pull_back((signs.to(slopes) * weights.sqrt()).expand_as(slopes))
+        return (
+            sensitivity.square().mean(1) * (slopes.square() * weights).sum((1, 2)) / (2 * at.size)
+        )
 
     def metric(self, at: Evaluation) -> Tensor:
         """A stand-in for curvature that needs none from the loss, so it also serves at kinks.
@@ -131,6 +207,16 @@ class Problem(Stacked):
             weights=take_rows(self.weights, rows, 1) * scale,
         )
 
+    def for_rows(self, stride: int) -> Self:
+        """A linear problem on every `stride`-th row."""
+        assert self.linear is not None
+        design, weights = self.linear.design, self.weights[:, ::stride]
+        return self.replace(
+            model=self.linear.replace(design=design.replace(x=design.x[:, ::stride].contiguous())),
+            targets=self.targets[..., ::stride].contiguous(),
+            weights=weights / weights.sum(1, keepdim=True).clamp(min=1e-300),
+        )
+
     def headroom(self, objective: Tensor) -> Tensor:
         """The most by which the objective can still fall."""
         floor = self.loss.range[0]
@@ -152,7 +238,7 @@ class Problem(Stacked):
         """
         if self.linear is None:
             return self.evaluate(point)
-        if self.loss.shift_invariant:
+        if self.loss.shift_invariant and not self.terms:
             point = self.linear.without_common_shift(point)
         at = self.evaluate(point)
         silent = point.new_zeros(len(self.targets), self.outputs, self.rows)
@@ -164,7 +250,7 @@ class Problem(Stacked):
 
         Larger weights then lower it further, for ever. `None` if that cannot happen.
         """
-        if self.loss.attains_minimum or self.loss.range[0] != 0:
+        if self.terms or self.loss.attains_minimum or self.loss.range[0] != 0:
             return None
         level = 1e-3 * torch.where(self.weights > 0, self.weights, 1.0).amin(1)
         return level if self.ridge is None else level * (self.ridge.strength == 0)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_erm.hypotheses import Affine, LearnsStatistics, LinearInFeatures
-from torch_erm.problem.modules import mode
+from torch_erm.problem.modules import eval_mode
 
 _RESHAPES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Alias", "Slice")
 
@@ -51,13 +51,15 @@ def _learns(layer: nn.Module) -> bool:
 
 
 def find_structure(module: nn.Module, x: Tensor) -> Structure:
-    """Trace `module`, which is in eval mode or in the user's training modes, on the rows `x`."""
+    """Trace `module`, which is in its training modes, on the rows `x`."""
     calls: list[_Call] = []
     learners: list[str] = []
 
     def watch(name: str) -> Any:
         def record(layer: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> None:
-            if _learns(layer) and name not in learners:
+            # Moving a Polynomial's basis behind trainable layers would discard their fit.
+            moving = _is_linear(layer) and args and args[0].requires_grad
+            if _learns(layer) and not moving and name not in learners:
                 learners.append(name)
             if _is_linear(layer) and args and any(p.requires_grad for p in layer.parameters()):
                 plain = output.shape[:-1] == (len(x),) and args[0].dim() == 2
@@ -65,7 +67,7 @@ def find_structure(module: nn.Module, x: Tensor) -> Structure:
 
         return record
 
-    with contextlib.ExitStack() as stack, mode(module, False), torch.enable_grad():
+    with contextlib.ExitStack() as stack, eval_mode(module), torch.enable_grad():
         for name, layer in module.named_modules():
             if _is_linear(layer) or _learns(layer):
                 stack.enter_context(layer.register_forward_hook(watch(name), prepend=True))
@@ -109,7 +111,7 @@ def _chain(module: nn.Module, calls: list[_Call], output: Tensor) -> list[str]:
 def _training_differs(module: nn.Module, x: Tensor, output: Tensor) -> tuple[bool, list[str]]:
     before = {name: buffer.clone() for name, buffer in module.named_buffers()}
     random_state = _random_state(x.device)
-    with mode(module, True), torch.no_grad():
+    with torch.no_grad():
         trained = module(x)
         after = dict(module.named_buffers())
         running = [name for name in before if not _same(before[name], after[name])]

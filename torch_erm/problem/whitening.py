@@ -5,14 +5,13 @@ Every convex solver works in these coordinates, so none has to cope with scale o
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torch_erm.problem.design import Design, sample_mean
-from torch_erm.problem.orthogonal import orthogonal_basis
-from torch_erm.problem.stacked import Stacked, pick
+from torch_erm.problem.orthogonal import RowSpace
+from torch_erm.stacked import Stacked, pick
 
 # Rounding in the Gram matrix, times its condition number, may be at most this.
 _GRAM_ERROR = {torch.float32: 2e-3, torch.float64: 1e-5}
@@ -35,7 +34,8 @@ class Norm(Stacked):
         return (basis if self.matrix is None else self.matrix @ basis)[:, self.exempt :]
 
 
-class Whitening(NamedTuple):
+@dataclass
+class Whitening(Stacked):
     basis: Tensor
     """`(B, width, r)`. A problem of lower rank has zero columns at the end."""
     triangular: bool
@@ -78,16 +78,13 @@ def whiten(
     if basis is None:
         basis = weights.new_zeros(members, design.width, size)
     rank, worst = torch.full_like(everyone, size), condition
+    space, shared = None, len(design.x) == len(weights) == 1
     for member in failed.split(1):
         own = norm.select(member)
-        own_basis, own_condition = orthogonal_basis(
-            design.select(member),
-            pick(weights, member) * curvature,
-            float(own.strength),
-            None if own.matrix is None else own.matrix[0],
-            own.exempt,
-            eps,
-        )
+        if space is None or not shared:
+            scaled = pick(weights, member) * curvature
+            space = RowSpace.of(design.select(member), scaled, own.matrix, own.exempt, eps)
+        own_basis, own_condition = space.whitened(float(own.strength))
         basis[member] = torch.nn.functional.pad(own_basis, (0, size - own_basis.shape[1]))
         rank[member], worst = own_basis.shape[1], max(worst, own_condition)
     return Whitening(basis[..., : max(int(rank.max()), 1)], False, rank, worst, 1.0, None)
@@ -121,10 +118,12 @@ def _gram_basis(
     dtype: torch.dtype,
 ) -> tuple[Tensor, Tensor | None, Tensor, float]:
     width, extra, level = design.width, None, None
-    if targets is not None and (len(targets) == 1 or len(design.x) > 1):
+    if targets is not None and len(targets) <= len(design.x):
         extra = targets.mT
         if design.intercept and norm.exempt:
-            level = sample_mean(extra, weights)
+            level = sample_mean(
+                extra, weights if len(design.x) > 1 else weights.mean(0, keepdim=True)
+            )
             extra = extra - level
     moments = curvature * design.gram(weights, dtype, extra)
     gram = moments[:, :width, :width]

@@ -1,13 +1,13 @@
 """What the driver asks of a solver."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import torch
 from torch import Tensor
 
 from torch_erm.problem.problem import MAX_DENSE_SIZE, Evaluation, Problem
-from torch_erm.problem.stacked import Stacked
+from torch_erm.stacked import Stacked
 
 
 @dataclass(kw_only=True)
@@ -35,6 +35,8 @@ S = TypeVar("S", bound=State)
 class Solver(Generic[S]):
     own_coordinates: ClassVar[bool] = False
     """Whether to work on the module's own parameters instead of preconditioned ones."""
+    proximal: ClassVar[bool] = False
+    """Whether constraints and non-smooth penalties are taken."""
     descends: ClassVar[bool] = True
     """Whether every step lowers the objective, so that hopeless restarts can be dropped."""
 
@@ -42,6 +44,8 @@ class Solver(Generic[S]):
         """What the problem lacks for this solver, if anything."""
         if problem.stochastic:
             return "a model without dropout or BatchNorm"
+        if problem.terms and not self.proximal:
+            return "a problem with no constraint, and no penalty but L2"
         return None
 
     def tolerance(self, problem: Problem) -> Tolerance:
@@ -61,6 +65,19 @@ class Solver(Generic[S]):
 
     def step(self, problem: Problem, state: S) -> S:
         raise NotImplementedError
+
+    def leap(self, problem: Problem, state: S, most: int) -> tuple[S, int]:
+        """Take up to `most` steps, and say how many. Cheap steps need not all be judged."""
+        return self.step(problem, state), 1
+
+    def for_members(self, members: Tensor) -> Self:
+        """The solver with the settings of these fits, where they differ between fits."""
+        return self
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What to log as hyperparameters, and to search for `Each`."""
+        return {}
 
     def successor(self, problem: Problem) -> "Solver[State] | None":
         """The solver that takes over where this one stalls."""

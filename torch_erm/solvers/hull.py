@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from torch_erm.problem.stacked import dot
 from torch_erm.solvers.linear_algebra import damped_cholesky
+from torch_erm.stacked import dot
 
 _ITERATIONS = 25
 

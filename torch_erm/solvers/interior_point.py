@@ -43,7 +43,7 @@ class InteriorPoint(Solver[InteriorState]):
     def objection(self, problem: Problem) -> str | None:
         if problem.loss.pieces(problem.targets[..., :1]) is None:
             return "the hinge, absolute, pinball or Huber loss"
-        return needs_linear(problem) or needs_curvature(problem)
+        return super().objection(problem) or needs_linear(problem) or needs_curvature(problem)
 
     def tolerance(self, problem: Problem) -> Tolerance:
         return Tolerance(1e-10, 1e-7)
@@ -57,7 +57,7 @@ class InteriorPoint(Solver[InteriorState]):
         assert pieces is not None
         weights = problem.weights[:, None]
         # In whitened coordinates this is the least-squares fit, which sets the scale.
-        point = model.adjoint(weights * pieces.centre).expand_as(point)
+        point = model.adjoint((weights * pieces.centre).expand(len(point), -1, -1))
         errors = model.scores(point) - pieces.centre
         spread = (weights * errors.abs()).sum(2, keepdim=True).clamp(min=1e-100)
         parts = torch.stack([errors.relu(), (-errors).relu()], 1) + _WELL_INSIDE * spread[:, None]
@@ -71,7 +71,7 @@ class InteriorPoint(Solver[InteriorState]):
         slacks, parts, weights = state.slacks, state.parts, problem.weights[:, None]
         ratios = parts / slacks
         compliance = (ratios.sum(1) + pieces.softness).reciprocal_()
-        matrix = model.gram(weights * compliance)
+        matrix = model.uncoupled_curvature(weights * compliance)
         if problem.ridge is not None:
             problem.ridge.add_curvature(matrix)
         damping = 1e-15 * diagonal(matrix).amax(1, keepdim=True).clamp(min=1e-100)

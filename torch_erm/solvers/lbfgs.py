@@ -8,12 +8,12 @@ from torch import Tensor
 
 from torch_erm.checks import whole_number
 from torch_erm.problem.problem import Evaluation, Problem
-from torch_erm.problem.stacked import dot
 from torch_erm.solvers.base import Solver, State, Tolerance
 from torch_erm.solvers.line_search import line_search
 from torch_erm.solvers.linear_algebra import damped_cholesky
 from torch_erm.solvers.quasi_newton import FullMemory, LimitedMemory
 from torch_erm.solvers.stationarity import Trail, Yardstick, first_order_tolerance
+from torch_erm.stacked import dot
 
 _MOST_FOR_FULL_MEMORY = 1000
 _DEFAULT_PAIRS = 20

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from torch_erm.problem.problem import Evaluation, Problem
-from torch_erm.problem.stacked import dot
+from torch_erm.problem.whitening import Whitening
 from torch_erm.solvers.base import Solver, State, needs_linear, relative_residual
+from torch_erm.stacked import dot
 
 _MOST_REFINEMENTS = 30
 
@@ -26,16 +27,16 @@ class LeastSquares(Solver[DirectState]):
     """
 
     def objection(self, problem: Problem) -> str | None:
-        return needs_linear(problem) or (None if problem.loss.quadratic else "losses.squared")
+        lack = None if problem.loss.quadratic else "losses.squared"
+        return super().objection(problem) or needs_linear(problem) or lack
 
     def default_steps(self, problem: Problem) -> int:
         return 1
 
     def start(self, problem: Problem, point: Tensor, tol: float) -> DirectState:
-        assert problem.linear is not None
-        guess = problem.linear.guess
+        guess = _whitening(problem).guess
         near = problem.evaluate(
-            torch.zeros_like(point) if guess is None else guess.expand_as(point)
+            torch.zeros_like(point) if guess is None else guess.flatten(1).expand_as(point)
         )
         # The objective is a known parabola, so the start's value needs no pass over the data.
         offset = point - near.point
@@ -44,19 +45,24 @@ class LeastSquares(Solver[DirectState]):
         return DirectState(at=at, residual=torch.ones_like(objective), solution=near)
 
     def step(self, problem: Problem, state: DirectState) -> DirectState:
-        assert problem.linear is not None
         at, tol = state.solution, self.tolerance(problem).target
         for _ in range(_MOST_REFINEMENTS):
             gain = dot(at.gradient, at.gradient) / 2
             point, objective = at.point - at.gradient, (at.objective - gain).clamp(min=0)
             # A correction shrinks the gradient by a known factor, which spares the last pass.
-            residual = relative_residual(problem, at, gain, tol) * problem.linear.whitening_error
+            residual = relative_residual(problem, at, gain, tol) * _whitening(problem).error
             if not (residual > tol).any():
                 break
             at = problem.evaluate(point)
         done = torch.ones_like(residual, dtype=torch.bool)
         at = _moved(problem, at, point, objective)
         return DirectState(at=at, residual=residual, stalled=done, solution=at)
+
+
+def _whitening(problem: Problem) -> Whitening:
+    assert problem.linear is not None
+    assert problem.linear.whitened is not None
+    return problem.linear.whitened
 
 
 def _moved(problem: Problem, at: Evaluation, point: Tensor, objective: Tensor) -> Evaluation:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from torch_erm.problem.problem import Evaluation, Problem
-from torch_erm.problem.stacked import dot
 from torch_erm.solvers.base import Solver, State, Tolerance, needs_curvature, relative_residual
 from torch_erm.solvers.lbfgs import LBFGS
 from torch_erm.solvers.linear_algebra import damped_cholesky, diagonal, rounding_damping, solve
+from torch_erm.stacked import dot
 
 _INITIAL_DAMPING = 0.1
 _PATIENCE = 500
@@ -37,7 +37,7 @@ class LevenbergMarquardt(Solver[DampedState]):
     """
 
     def objection(self, problem: Problem) -> str | None:
-        if not problem.loss.smooth and problem.loss.range[0] == 0:
+        if problem.loss.kinked:
             return "a smooth loss"
         return super().objection(problem) or needs_curvature(problem)
 

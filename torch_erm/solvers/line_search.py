@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_erm.problem.problem import Evaluation, Problem
-from torch_erm.problem.stacked import dot
+from torch_erm.stacked import dot
 
 _TRIALS = 50
 _SUFFICIENT_DECREASE = 1e-4
@@ -59,3 +59,26 @@ def line_search(
             direction, slope = direction[keep], slope[keep]
             length, low, high = length[keep], low[keep], high[keep]
     return best, moved
+
+
+def zero_of_slope(slope: Callable[[Tensor], Tensor], initial: Tensor) -> Tensor:
+    """Lengths near the minimum along a line, from the rising `slope` of a convex function.
+
+    No values are compared, so it works where rounding hides their differences.
+    """
+    low, low_slope = torch.zeros_like(initial), initial
+    high, high_slope = torch.full_like(initial, torch.inf), -initial
+    length, done = torch.ones_like(initial), ~(initial < 0)
+    for attempt in range(_TRIALS):
+        found = slope(length)
+        done = done | ((found >= 0.3 * initial) & (found <= -1e-3 * initial))
+        if done.all():
+            return length * (initial < 0)
+        short = found < 0
+        low, low_slope = torch.where(short, length, low), torch.where(short, found, low_slope)
+        high, high_slope = torch.where(short, high, length), torch.where(short, high_slope, found)
+        share = (low_slope / (low_slope - high_slope)).nan_to_num(0.0).clamp(0.02, 0.98)
+        # Every third trial bisects, since secants creep where the slope jumps.
+        inward = torch.lerp(low, high, share if attempt % 3 < 2 else torch.full_like(share, 0.5))
+        length = torch.where(done, length, torch.where(high.isfinite(), inward, 4 * length))
+    return torch.where(done, length, low) * (initial < 0)

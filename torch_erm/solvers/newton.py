@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from torch_erm.problem.problem import Evaluation, Problem
-from torch_erm.problem.stacked import dot
 from torch_erm.solvers.base import Solver, State, needs_curvature, needs_linear, relative_residual
 from torch_erm.solvers.lbfgs import LBFGS
 from torch_erm.solvers.line_search import line_search
 from torch_erm.solvers.linear_algebra import damped_cholesky, diagonal, solve
 from torch_erm.solvers.recession import follow_ray
+from torch_erm.stacked import dot
 
 _PATIENCE = 200
 
@@ -29,9 +29,9 @@ class Newton(Solver[NewtonState]):
     """Damped Newton steps with a line search. It detects a minimum that is not attained."""
 
     def objection(self, problem: Problem) -> str | None:
-        if problem.loss.convex and not problem.loss.smooth and problem.loss.range[0] == 0:
+        if problem.loss.kinked:
             return "a smooth loss"
-        return needs_linear(problem) or needs_curvature(problem)
+        return super().objection(problem) or needs_linear(problem) or needs_curvature(problem)
 
     def start(self, problem: Problem, point: Tensor, tol: float) -> NewtonState:
         at = problem.sensible_start(point)
@@ -48,9 +48,8 @@ class Newton(Solver[NewtonState]):
         return None if problem.loss.smooth else LBFGS()
 
     def _state(self, problem: Problem, at: Evaluation, initial: Tensor, steps: int) -> NewtonState:
-        curvature = problem.evaluate(at.point, curvature=True).curvature
-        assert curvature is not None
         assert problem.linear is not None
+        curvature = problem.curvature_at(problem.linear.scores(at.point))
         limits = torch.finfo(curvature.dtype)
         # The second term bounds the step where the loss is straight, and vanishes at the optimum.
         damping = 16 * limits.eps * diagonal(curvature).abs().amax(1)

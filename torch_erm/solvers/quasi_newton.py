@@ -6,8 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from torch_erm.problem.stacked import Stacked, dot
 from torch_erm.solvers.linear_algebra import diagonal
+from torch_erm.stacked import Stacked, dot
 
 
 def _informative(step: Tensor, change: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from torch_erm.problem.problem import Evaluation, Problem
-from torch_erm.problem.stacked import Stacked, dot
 from torch_erm.solvers.base import Tolerance, relative_residual
 from torch_erm.solvers.hull import shortest_combination
 from torch_erm.solvers.linear_algebra import diagonal
+from torch_erm.stacked import Stacked, dot
 
 _AFFORDABLE_METRIC = 2e9
 _RADIUS_PER_TOL = 10
@@ -34,6 +34,8 @@ class Yardstick(Stacked):
         # Without a metric, ask what a relative change of the point would do to the objective.
         relative = (at.size / dot(at.point, at.point).clamp(min=1)).clamp(min=tiny)[:, None]
         if not problem.dense or problem.curvature_cost > _AFFORDABLE_METRIC:
+            # Large targets need large changes, which the mean curvature allows for.
+            relative = torch.fmin(relative, problem.mean_metric(at).clamp(min=tiny)[:, None])
             return cls(relative.expand_as(at.point), baseline), None
         metric = problem.metric(at)
         own = diagonal(metric)

@@ -5,15 +5,17 @@ from typing import Any
 import torch
 
 from torch_erm.hypotheses import ReLUNet
-from torch_erm.problem.build import Statement
 from torch_erm.problem.problem import MAX_DENSE_SIZE, Problem
+from torch_erm.problem.statement import Statement
 from torch_erm.solvers import (
     LBFGS,
+    AugmentedLagrangian,
     FirstOrder,
     InteriorPoint,
     LeastSquares,
     LevenbergMarquardt,
     Newton,
+    ProximalGradient,
     Solver,
 )
 
@@ -27,9 +29,17 @@ _RESTARTS = 16
 
 def minibatch_default(statement: Statement) -> Solver[Any] | None:
     """Adam, where training is random or a pass over the data is too dear for a line search."""
-    rows, size = statement.weights.shape[1], statement.layout.size
+    rows, size = statement.train.rows, statement.layout.size
     large = size > MAX_DENSE_SIZE and rows * size > _MOST_FOR_FULL_BATCH
-    if statement.structure.stochastic or (large and not statement.structure.linear):
+    # On a network, a proximal step can deal with one non-smooth part at most.
+    penalty, loss = statement.penalty, statement.loss
+    kinks = [
+        statement.constraint is not None,
+        penalty is not None and not penalty.quadratic,
+        loss.kinked,
+    ]
+    awkward = statement.proximal and sum(kinks) > 1
+    if statement.structure.stochastic or ((large or awkward) and not statement.structure.linear):
         batch = 128 if rows > 1000 else 32
         epochs = min(max(10_000 * batch // rows, 20), 500)
         return _DefaultAdam(torch.optim.Adam, lr=1e-3, epochs=epochs, batch_size=batch)
@@ -40,7 +50,7 @@ class _DefaultAdam(FirstOrder):
     """The user did not choose these epochs, so running out of them warns."""
 
     def default_steps(self, problem: Problem) -> int:
-        return self.epochs or 0
+        return self.steps or 0
 
     @property
     def chosen_steps(self) -> None:
@@ -49,6 +59,11 @@ class _DefaultAdam(FirstOrder):
 
 def choose_solver(problem: Problem) -> Solver[Any]:
     candidates: list[Solver[Any]] = []
+    if problem.terms:
+        candidates += [ProximalGradient(), AugmentedLagrangian()]
+        return next(
+            (solver for solver in candidates if not solver.objection(problem)), FirstOrder()
+        )
     if problem.linear:
         candidates += [LeastSquares(), InteriorPoint()]
         if problem.curvature_cost <= _MOST_FOR_NEWTON and _loss_curves(problem):
@@ -87,5 +102,5 @@ def default_restarts(statement: Statement) -> int:
     nets = [part for part in statement.module.modules() if isinstance(part, ReLUNet)]
     if not any(sum(p.numel() for p in net.parameters()) == size for net in nets):
         return 1
-    cost = (statement.weights.shape[1] * statement.outputs + size) * size**2
+    cost = (statement.train.rows * statement.outputs + size) * size**2
     return min(max(int(_MOST_FOR_RESTARTS / cost), 1), _RESTARTS)

@@ -10,22 +10,28 @@ import torch
 from torch import Tensor
 
 from torch_erm.problem.problem import Problem
-from torch_erm.problem.stacked import Stacked
 from torch_erm.solvers import Solver, State
 from torch_erm.solvers.base import Tolerance
+from torch_erm.stacked import Stacked
 from torch_erm.status import Status
 
 STATUSES = list(Status)
-_CODE = {status: code for code, status in enumerate(STATUSES)}
+CODE = {status: code for code, status in enumerate(STATUSES)}
 _RUNNING, _DROPPED = -1, -2
 
 _BLOW_UP = 1e4
+_LOOKS_PER_DOUBLING = 16
 _PACE_WINDOW = 4
 _HORIZON = 10
 _PERFECT = 1e-9
 _MOST_ROUNDS = 10
 _IDLE_ROUNDS = 4
 _WORTHWHILE = 2e-3
+
+
+def sparse_stride(step: int, per_doubling: int) -> int:
+    """A power of two that leaves about `per_doubling` multiples between `step` and twice that."""
+    return 1 << max((step // per_doubling).bit_length() - 1, 0)
 
 
 class Progress(NamedTuple):
@@ -41,6 +47,8 @@ class Progress(NamedTuple):
 
 
 Observer = Callable[[Progress], None]
+Vary = Callable[[Tensor, Tensor, int], Tensor]
+"""New starts, given their fits' best points, the members to restart, and the round."""
 
 
 @dataclass
@@ -62,8 +70,7 @@ class Run:
     start: Tensor
     restarts: int = 1
     tol: float | None = None
-    vary: Callable[[Tensor], Tensor] | None = None
-    """Gives new starts near a local minimum, for further rounds of restarts."""
+    vary: Vary | None = None
     observers: list[Observer] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -73,8 +80,15 @@ class Run:
             self.start, unknown, unknown, unknown, codes, torch.zeros_like(codes)
         )
         self.solvers: list[str] = []
-        self.starts = self.restarts
+        self.starts = torch.full_like(codes[:: self.restarts], self.restarts)
         self._live: tuple[Tensor, Tensor, Tensor] | None = None
+
+    def move_start(self, start: Tensor) -> None:
+        self.start = self.outcome.point = start
+
+    def converged(self) -> Tensor:
+        status = self.outcome.status
+        return (status == CODE[Status.OPTIMAL]) | (status == CODE[Status.STATIONARY])
 
     def minimise(self, solver: Solver[Any], max_steps: int) -> None:
         members = torch.arange(len(self.start), device=self.start.device)
@@ -83,29 +97,30 @@ class Run:
             self._retry_near_winners(self.vary, solver, members, max_steps)
         while (successor := solver.successor(self.problem)) is not None:
             winners = self.winners()
-            stalled = winners[self.outcome.status[winners] == _CODE[Status.STALLED]]
+            stalled = winners[self.outcome.status[winners] == CODE[Status.STALLED]]
             if not len(stalled):
                 break
             self._stage(solver := successor, stalled, max_steps, contest=False)
 
     def _retry_near_winners(
-        self, vary: Callable[[Tensor], Tensor], solver: Solver[Any], members: Tensor, max_steps: int
+        self, vary: Vary, solver: Solver[Any], members: Tensor, max_steps: int
     ) -> None:
         """Restart the losers from variations of their winner, for as long as that pays."""
         fit, idle = members // self.restarts, torch.zeros_like(self.winners())
-        for _ in range(_MOST_ROUNDS):
+        for number in range(_MOST_ROUNDS):
             winners = self.winners()
             before, status = self.outcome.objective[winners], self.outcome.status[winners]
-            settled = (status == _CODE[Status.STATIONARY]) | (status == _CODE[Status.STALLED])
+            settled = (status == CODE[Status.STATIONARY]) | (status == CODE[Status.STALLED])
             trying = settled & (idle < _IDLE_ROUNDS) & ~self.is_perfect(before)
             losers = members[trying[fit] & (members != winners[fit])]
             if not len(losers):
                 return
             fresh = self.outcome.select(losers)
-            fresh.point = vary(self.outcome.point[winners[fit[losers]]])
+            fresh.point = vary(self.outcome.point[winners[fit[losers]]], losers, number)
             fresh.objective, fresh.steps = fresh.objective + torch.inf, 0 * fresh.steps
+            fresh.status = torch.full_like(fresh.status, _RUNNING)
             self.outcome = self.outcome.put(losers, fresh)
-            self.starts += self.restarts - 1
+            self.starts += trying * (self.restarts - 1)
             self._stage(solver, losers, max_steps, contest=True)
             after = self.outcome.objective[self.winners()]
             idle = (idle + 1) * (before - after < _WORTHWHILE * before.abs())
@@ -120,12 +135,14 @@ class Run:
 
     def winners(self) -> Tensor:
         """The member of each fit with the lowest objective."""
-        objectives = self.outcome.objective.nan_to_num(torch.inf, torch.inf).view(-1, self.restarts)
-        if self.restarts > 1:
-            lost = (self.outcome.status == _CODE[Status.DIVERGED]).view_as(objectives)
-            objectives = objectives.masked_fill(lost & ~lost.all(1, keepdim=True), torch.inf)
-        first = torch.arange(0, len(self.start), self.restarts, device=objectives.device)
-        return first + objectives.argmin(1)
+        first = torch.arange(0, len(self.start), self.restarts, device=self.start.device)
+        if self.restarts == 1:
+            return first
+        status, worst = self.outcome.status, torch.finfo(self.outcome.objective.dtype).max
+        objectives = self.outcome.objective.nan_to_num(worst, worst)
+        objectives = objectives.masked_fill(status == CODE[Status.DIVERGED], worst)
+        objectives = objectives.masked_fill(status == _DROPPED, torch.inf)
+        return first + objectives.view(-1, self.restarts).argmin(1)
 
     def salvage(self) -> None:
         """After an interruption, put each running member's best point in the outcome."""
@@ -138,7 +155,9 @@ class Run:
         everyone = len(members) == len(self.start)
         problem = self.problem if everyone else self.problem.select(members)
         tolerance = solver.tolerance(problem) if self.tol is None else Tolerance(self.tol, self.tol)
-        state = solver.start(problem, self.outcome.point[members], tolerance.target)
+        state = (solver if everyone else solver.for_members(members)).start(
+            problem, self.outcome.point[members], tolerance.target
+        )
         spent = self.outcome.steps[members]
         if solver.name not in self.solvers:
             self.solvers.append(solver.name)
@@ -163,11 +182,14 @@ class Run:
                     (codes != _RUNNING).nonzero()[:, 0],
                     (codes == _RUNNING).nonzero()[:, 0],
                 )
-                lost = codes == _CODE[Status.DIVERGED]
+                lost = codes == CODE[Status.DIVERGED]
                 point = torch.where(lost[:, None], best_point, at.point)
                 objective = torch.where(lost, best, at.objective)
                 ended = Outcome(point, objective, at.risk, state.residual, codes, spent + step)
-                self.outcome = self.outcome.put(members[done], ended.select(done))
+                whole = len(done) == len(self.start)
+                self.outcome = (
+                    ended if whole else self.outcome.put(members[done], ended.select(done))
+                )
                 if not len(keep):
                     self._live = None
                     return
@@ -175,7 +197,8 @@ class Run:
                     t[keep] for t in (members, spent, best_point, best)
                 )
                 problem, state, judge = problem.select(keep), state.select(keep), judge.select(keep)
-            state, step = solver.step(problem, state), step + 1
+            state, taken = solver.leap(problem, state, judge.steps_unjudged(step))
+            step += taken
 
 
 class _Judge(Stacked):
@@ -195,24 +218,28 @@ class _Judge(Stacked):
         # A method that the user runs for its own sake is not stopped for separating the classes.
         self.separated = problem.separation_level() if solver.descends else None
 
+    def steps_unjudged(self, step: int) -> int:
+        """How many steps may pass before the next look: a small share of those already taken."""
+        return max(min(sparse_stride(step, _LOOKS_PER_DOUBLING), self.earliest_end - step), 1)
+
     def verdicts(self, state: State, step: int, hopeless: Tensor | None) -> Tensor | None:
         """A code for each member, or `None` if all go on. Later rules override earlier ones."""
         objective, residual = state.at.objective, state.residual
         rules: list[tuple[Tensor | None, int]] = [(hopeless, _DROPPED)]
         if state.stalled is not None:
-            rules.append((state.stalled, _CODE[Status.STALLED]))
+            rules.append((state.stalled, CODE[Status.STALLED]))
         if step >= self.earliest_end:
             spent = self.budget <= step
-            rules.insert(1, (spent, _CODE[Status.BUDGET]))
-            rules.append((spent & (objective > self.ceiling), _CODE[Status.DIVERGED]))
+            rules.insert(1, (spent, CODE[Status.BUDGET]))
+            rules.append((spent & (objective > self.ceiling), CODE[Status.DIVERGED]))
         converged = residual <= self.tolerance.target
         if state.stalled is not None:
             converged |= state.stalled & (residual <= self.tolerance.acceptable)
-        rules.append((converged, _CODE[self.success]))
-        rules.append((state.unbounded, _CODE[Status.NO_MINIMISER]))
+        rules.append((converged, CODE[self.success]))
+        rules.append((state.unbounded, CODE[Status.NO_MINIMISER]))
         if self.separated is not None:
-            rules.append((objective < self.separated, _CODE[Status.NO_MINIMISER]))
-        rules.append((~objective.isfinite() | residual.isnan(), _CODE[Status.DIVERGED]))
+            rules.append((objective < self.separated, CODE[Status.NO_MINIMISER]))
+        rules.append((~objective.isfinite() | residual.isnan(), CODE[Status.DIVERGED]))
         active = [(mask, code) for mask, code in rules if mask is not None]
         if not torch.stack([mask for mask, _ in active]).any():
             return None
@@ -236,4 +263,6 @@ class _Rivalry:
         leader = each.amin(1, keepdim=True)
         allowance = _HORIZON * (self.recent[0].view_as(each) - each)
         allowance = allowance.masked_fill(self.run.is_perfect(leader[:, 0])[:, None], 0)
-        return (each - leader > allowance).flatten()[members]
+        hopeless = (each - leader > allowance).flatten()
+        now.masked_fill_(hopeless, torch.inf)
+        return hopeless[members]

@@ -1,7 +1,7 @@
 """The device and the random generators of a fit."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import nn
@@ -34,17 +34,36 @@ def resolve_device(device: Device, module: nn.Module) -> torch.device:
 
 
 @contextlib.contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed the generators that a module on `device` draws from, and restore them afterwards."""
+def seeded(seed: int, device: torch.device) -> Iterator[Callable[[int], None]]:
+    """Seed the generators that a module on `device` draws from, and restore them afterwards.
+
+    Yields a function that seeds them again.
+    """
     generators = [torch.default_generator]
     if device.type == "cuda":
         torch.cuda.init()
         generators.append(torch.cuda.default_generators[device.index])
     states = [generator.get_state() for generator in generators]
-    try:
+
+    def reseed(number: int) -> None:
         for generator in generators:
-            generator.manual_seed(seed)
-        yield
+            generator.manual_seed(number)
+
+    try:
+        reseed(seed)
+        yield reseed
     finally:
         for generator, state in zip(generators, states, strict=True):
             generator.set_state(state)
+
+
+@contextlib.contextmanager
+def isolated(seed: int, device: torch.device) -> Iterator[None]:
+    """Shield a fit from the caller's autograd, autocast and random state, and them from it."""
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.autocast(device.type, enabled=False),
+        seeded(seed, device),
+    ):
+        yield

@@ -1,35 +1,30 @@
 """Fitting one module."""
 
 import contextlib
-import functools
 import os
 import warnings
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from torch_erm.checks import real_number, whole_number
+from torch_erm.each import Each
 from torch_erm.losses import LossLike
-from torch_erm.penalties import L2
-from torch_erm.problem.build import build_problem
-from torch_erm.problem.chain import ChainModel
-from torch_erm.problem.layout import load, named_tensors
+from torch_erm.problem.layout import Params, load, named_tensors
 from torch_erm.problem.modules import float_dtype
-from torch_erm.problem.problem import Problem
 from torch_erm.reporting.progress import ProgressBar
 from torch_erm.reporting.tensorboard import RunLog
-from torch_erm.solvers import Newton, Solver
+from torch_erm.solvers import Solver
 from torch_erm.status import ConvergenceWarning, DivergenceError, Status
-from torch_erm.training import choice, verdict
-from torch_erm.training.driver import STATUSES, Progress, Run
-from torch_erm.training.environment import Device, resolve_device, seeded
-from torch_erm.training.recorder import Recorder
+from torch_erm.training import verdict
+from torch_erm.training.batch import Batch
+from torch_erm.training.driver import STATUSES
+from torch_erm.training.environment import Device, isolated, resolve_device
+from torch_erm.training.options import Init, Options
+from torch_erm.training.recorder import Recorder, show_progress
 from torch_erm.training.result import Result
-from torch_erm.training.starts import Redraw
 from torch_erm.training.summary import hyperparameters, picture
-from torch_erm.training.task import Task, check_module, prepare
+from torch_erm.training.task import check_module, prepare
 
 
 def fit(
@@ -40,10 +35,11 @@ def fit(
     test: Any = None,
     weights: Any = None,
     test_weights: Any = None,
-    penalty: L2 | None = None,
+    penalty: Any = None,
+    constraint: Any = None,
     solver: Solver[Any] | None = None,
     restarts: int | None = None,
-    init: Literal["current", "fresh"] | None = None,
+    init: Init = None,
     metrics: Iterable[LossLike] | None = None,
     classes: Any = None,
     tol: float | None = None,
@@ -52,6 +48,7 @@ def fit(
     progress: bool | None = None,
     device: Device = None,
     seed: int = 0,
+    compile: bool | None = None,
 ) -> Result:
     """Minimise the weighted mean of `loss` on `data = (x, y)`, plus `penalty`, over `model`.
 
@@ -61,8 +58,9 @@ def fit(
     Args:
         test: `(x, y)` on which to report risk. It never influences the fit.
         weights, test_weights: one number per row, normalised by their sum.
+        penalty, constraint: from `penalties`, or your own with `prox` or `project`.
         solver: by default, chosen from the problem's structure.
-        restarts: the number of starts. By default up to 32 for a small `ReLUNet`, else 1.
+        restarts: the number of starts. By default many for a small `ReLUNet`, else one.
         init: where the first start is: the module's `"current"` weights, or `"fresh"` ones.
         metrics: further losses to report, such as `losses.zero_one`.
         classes: the labels, in the order of the outputs. By default they are sorted.
@@ -72,197 +70,112 @@ def fit(
         progress: whether to show a bar. By default, after two seconds in a terminal or notebook.
         device: where to compute, and where `result.model` lives. By default, the module's.
         seed: for fresh starts, shuffling and dropout. Global generators are left as they were.
+        compile: whether to run the objective through `torch.compile`. By default, no.
 
     >>> import torch_erm as erm
     >>> result = erm.fit(erm.Affine(1), erm.losses.squared, ([0, 1, 2], [1, 3, 5]))
     >>> result.status, result.predict([10]).round().item()
     (Status.OPTIMAL, 21.0)
     """
+    options = Options.among(locals())
     check_module(model)
-    if solver is not None and not isinstance(solver, Solver):
-        raise TypeError(
-            f"solver must be one such as solvers.LBFGS() or solvers.FirstOrder(torch.optim.Adam), "
-            f"not {solver!r}"
-        )
-    if init not in (None, "current", "fresh"):
-        raise ValueError(f"init must be 'current' or 'fresh', not {init!r}")
-    restarts = None if restarts is None else whole_number("restarts", restarts)
-    max_steps = None if max_steps is None else whole_number("max_steps", max_steps)
-    tol = None if tol is None else real_number("tol", tol)
-    seed = whole_number("seed", seed, minimum=0)
+    if varying := [n for n, v in options.per_fit_arguments().items() if isinstance(v, Each)]:
+        raise TypeError(f"{varying[0]} is an Each, which describes several fits; use fit_many")
     where = resolve_device(device, model)
-    with torch.inference_mode(False), torch.no_grad(), seeded(seed, where):
-        task = prepare(
-            model,
-            loss,
-            data,
-            test=test,
-            weights=weights,
-            test_weights=test_weights,
-            penalty=penalty,
-            metrics=metrics,
-            classes=classes,
-            device=where,
-        )
-        statement, chosen = task.statement, solver or choice.minibatch_default(task.statement)
-        searching = restarts is None
-        restarts = restarts or (1 if chosen else choice.default_restarts(statement))
-        problem = build_problem(statement, bool(chosen and chosen.own_coordinates), restarts)
-        chosen = chosen or choice.choose_solver(problem)
-        choice.check_solver(chosen, problem, statement)
-        start = _starts(task, problem, restarts, init == "fresh")
-        if solver is None:
-            start = _after_surrogate(problem, start)
-        asked = [steps for steps in (max_steps, chosen.chosen_steps) if steps is not None]
-        run = Run(problem, start, restarts, tol)
-        if searching and restarts > 1:
-            assert isinstance(problem.model, ChainModel)
-            run.vary = functools.partial(_vary, task, problem.model)
-        with contextlib.ExitStack() as stack:
-            log = (
-                None
-                if log_dir is None
-                else stack.enter_context(RunLog(log_dir, task.test is not None))
-            )
-            if log is not None:
-                log.describe(hyperparameters(task, chosen, restarts, seed))
-            if progress is not False:
-                bar = stack.enter_context(ProgressBar(forced=bool(progress)))
-                run.observers.append(lambda now: _show(bar, now))
-            result, complaint = _train(model, task, run, chosen, min(asked, default=None), log)
+    with isolated(seed, where), contextlib.ExitStack() as stack:
+        batch, log = Batch(prepare(model, loss, options, where), options, 1, solver), None
+        if log_dir is not None:
+            log = stack.enter_context(RunLog(log_dir, test is not None))
+            log.describe(hyperparameters(batch))
+        if progress is not False:
+            bar = stack.enter_context(ProgressBar(forced=bool(progress)))
+            batch.run.observers.append(lambda now: show_progress(bar, now))
+        result, complaint = _train(model, batch, log)
     if complaint:
         warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
     return result
 
 
-def _starts(task: Task, problem: Problem, restarts: int, fresh: bool) -> Tensor:
-    module, layout = task.statement.module, task.statement.layout
-    starts = [] if fresh else [problem.model.encode(layout.read(module))]
-    if draws := restarts - len(starts):
-        remedy = "pass init='current'" + " and leave out restarts=" * (restarts > 1)
-        starts.append(problem.model.encode_draw(Redraw(module, layout, remedy)(draws)))
-    return torch.cat(starts)
-
-
-def _vary(task: Task, model: ChainModel, winners: Tensor) -> Tensor:
-    """Starts for a further round: half near the winner, and half fresh."""
-    starts = model.vary(winners)
-    redraw = Redraw(task.statement.module, task.statement.layout, "")
-    starts[::2] = model.encode_draw(redraw(len(starts[::2])))
-    return starts
-
-
-def _after_surrogate(problem: Problem, start: Tensor) -> Tensor:
-    """A loss that is flat far from the boundary needs the first start to be near a good one."""
-    if problem.loss.surrogate is None:
-        return start
-    easier = problem.replace(loss=problem.loss.surrogate)
-    run = Run(easier, start[:1])
-    run.minimise(choice.choose_solver(easier), 200)
-    rivals = torch.cat([start[:1], run.outcome.point])
-    better = problem.evaluate(rivals).objective.nan_to_num(torch.inf).argmin()
-    return torch.cat([rivals[better, None], start[1:]])
-
-
-def _show(bar: ProgressBar, now: Progress) -> None:
-    if bar.due():
-        best = now.state.at.objective.nan_to_num(torch.inf).argmin()
-        objective, residual = float(now.state.at.objective[best]), float(now.state.residual[best])
-        bar.show(now.solver, int(now.spent[best]) + now.step, now.budget, objective, residual)
-
-
-def _train(
-    model: nn.Module,
-    task: Task,
-    run: Run,
-    solver: Solver[Any],
-    max_steps: int | None,
-    log: RunLog | None,
-) -> tuple[Result, str | None]:
+def _train(model: nn.Module, batch: Batch, log: RunLog | None) -> tuple[Result, str | None]:
     """Run the solver, and hand its weights to `model` however it ends."""
-    problem, module = run.problem, task.statement.module
+    task, problem, run = batch.task, batch.problem, batch.run
     recorder = Recorder(task, problem.model, run.restarts, log)
     run.observers.append(recorder)
     try:
-        run.minimise(solver, max_steps or solver.default_steps(problem))
+        batch.solve()
+        solution = batch.solution()
+        status, steps = STATUSES[int(solution.status)], int(solution.steps)
+        if status is Status.DIVERGED:
+            raise DivergenceError(_divergence(batch.solver_names, steps))
     except BaseException:
-        run.salvage()
-        _abandon(model, task, run, recorder)
+        _abandon(model, batch, recorder)
         raise
-    winner = run.winners()
-    outcome = run.outcome.select(winner)
-    status, steps = STATUSES[int(outcome.status)], int(outcome.steps)
-    if status is Status.DIVERGED:
-        _abandon(model, task, run, recorder)
-        if not outcome.objective.isfinite() or not steps:
-            raise DivergenceError(
-                "the objective or its gradient is not finite at the starting weights; check the "
-                "model and the loss, or scale the inputs with erm.Standardize"
-            )
-        raise DivergenceError(
-            f"{solver.name} diverged by step {steps}; the model holds the best finite weights. "
-            "Lower the learning rate, or scale the inputs with erm.Standardize."
-        )
-    params = problem.model.decode(outcome.point)
-    load(module, params)
-    _hand_over(module, model)
+    params, found = solution.params, float(solution.risk)
+    _hand_over(task.statement.module, params, model)
 
-    recorder.finish(int(winner), steps)
-    found, penalty = float(outcome.risk), float(outcome.objective - outcome.risk)
-    known = found if verdict.survives_rounding(task, problem, params, found) else None
-    last = recorder.measure(params, steps, known, penalty, float(outcome.residual))
+    recorder.finish(int(run.winners()), steps)
+    known = found if verdict.survives_rounding(task.statement, problem, params, found) else None
+    last = recorder.measure(params, steps, known, float(solution.penalty), float(solution.residual))
     recorder.add(last)
-    load(module, params)
-    names = ", then ".join(run.solvers)
-    if not isinstance(solver, Newton) and verdict.lacks_minimiser(task, params):
-        status = Status.NO_MINIMISER
-    asked = status is Status.BUDGET and max_steps is not None
-    complaint = None if asked else verdict.warning_for(status, names, steps, last.residual)
-    held = last.train[problem.loss.name]
-    if status.converged and verdict.spoiled_by_rounding(problem, found, held):
+    complaint, held = None, last.train[problem.loss.name]
+    if verdict.spoiled_by_rounding(
+        problem, solution.status, solution.risk, solution.risk.new_tensor([held])
+    ):
         status = Status.STALLED
         complaint = (
-            f"the solver reached risk {found:.6g}, but the model's {float_dtype(module)} weights "
+            f"the solver reached risk {found:.6g}, but the model's {float_dtype(model)} weights "
             f"only hold {held:.6g}. Use float64, or centre the inputs with erm.Standardize."
         )
+    elif not status.converged and not (status is Status.BUDGET and batch.budget_was_asked):
+        where = f"{batch.solver_names}, {steps:,} steps, residual {last.residual:.1e}"
+        complaint = f"{verdict.ADVICE[status]} ({where})"
     if log is not None:
         log.conclude(last, problem.loss.name, status, picture(task))
-    rank = int(problem.linear.rank) if problem.linear and problem.ridge is None else None
-    directory = None if log is None else log.directory
     result = Result(
-        status,
-        names,
-        run.starts,
-        rank,
-        problem.loss.name,
-        directory,
-        recorder.records,
-        task.predictor,
+        status=status,
+        solver=batch.solver_names,
+        restarts=int(run.starts),
+        rank=None if batch.ranks is None else int(batch.ranks),
+        loss=problem.loss.name,
+        log_dir=None if log is None else log.directory,
+        _records=recorder.records,
+        _predictor=task.predictor,
     )
     return result, complaint
 
 
-def _abandon(model: nn.Module, task: Task, run: Run, recorder: Recorder) -> None:
+def _divergence(solver: str, steps: int) -> str:
+    if not steps:
+        return (
+            "the objective or its gradient is not finite at the starting weights; check the "
+            "model and the loss, or scale the inputs with erm.Standardize"
+        )
+    return f"by step {steps} of {solver}, {verdict.ADVICE[Status.DIVERGED]} The model holds finite weights."
+
+
+def _abandon(model: nn.Module, batch: Batch, recorder: Recorder) -> None:
     """Leave the best finite weights in `model`, and the curves so far in the log."""
-    winner = run.winners()
-    best = run.outcome.select(winner)
-    if not best.objective.isfinite():
-        return
-    load(task.statement.module, run.problem.model.decode(best.point))
-    _hand_over(task.statement.module, model)
+    run = batch.run
+    run.salvage()
+    params, winner = batch.best_so_far().params, run.winners()
+    if run.outcome.objective[winner].isfinite() and all(
+        v.isfinite().all() for v in params.values()
+    ):
+        _hand_over(batch.task.statement.module, params, model)
     if recorder.log is not None:
         # The module may be what failed, and its second error must not hide the first.
         with contextlib.suppress(Exception):
             recorder.finish(int(winner), 2**62)
 
 
-def _hand_over(source: nn.Module, model: nn.Module) -> None:
-    """Copy weights and statistics into the user's module, which stays on its device."""
+def _hand_over(source: nn.Module, params: Params, model: nn.Module) -> None:
+    """Put `params` in the fit's own module and in the user's, which stays on its device."""
     fitted = named_tensors(source)
+    load(fitted, params)
     for name, tensor in named_tensors(model).items():
         value = fitted[name].detach()
         if value.dtype != tensor.dtype:
             tensor.grad = None
+        if name in params or value.dtype != tensor.dtype:
+            # New memory, since an earlier result may share the old from when it was frozen.
             tensor.data = value.to(tensor.device, copy=True)
-        elif tensor.requires_grad or not isinstance(tensor, nn.Parameter):
-            tensor.copy_(value)

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torch_erm.data.tables import Columns, as_numbers, check_finite, in_column_order
-from torch_erm.problem.modules import centres_its_input, float_dtype, mode
+from torch_erm.data.tables import Columns, as_numbers, check_finite
+from torch_erm.problem.modules import centres_its_input, eval_mode, float_dtype
 
 PROBE_ROWS = 7
 
@@ -17,10 +17,12 @@ class InputForm:
     dtype: torch.dtype
     row_shape: tuple[int, ...]
     columns: Columns
+    overwritten: bool = False
+    """Whether the module changes its input in place."""
 
     def read(self, name: str, values: Any, device: torch.device) -> Tensor:
         """New rows, checked against the training rows."""
-        x = as_numbers(name, in_column_order(name, values, self.columns))
+        x = as_numbers(name, values, self.columns)
         found = tuple(x.shape[1:])
         if found != self.row_shape and {found, self.row_shape} != {(), (1,)}:
             # Sequences and images may vary in size; a table's width may not.
@@ -60,7 +62,10 @@ def find_input_form(
         for shape in shapes:
             form = InputForm(dtype, shape, columns)
             try:
-                return form, _output_shape(module, form.convert("x", rows, device))
+                given = form.convert("x", rows, device)
+                used = given.clone()
+                outputs = _output_shape(module, used)
+                return replace(form, overwritten=used._version > 0), outputs
             except (RuntimeError, ValueError, IndexError) as error:
                 first_error = first_error or error
     raise ValueError(f"model failed on x of shape {tuple(x.shape)}: {first_error}") from first_error
@@ -71,7 +76,7 @@ def data_dtype(x: Tensor) -> torch.dtype:
 
 
 def _output_shape(module: nn.Module, rows: Tensor) -> tuple[int, ...]:
-    with mode(module, False), torch.no_grad():
+    with eval_mode(module), torch.no_grad():
         output = module(rows)
     if not isinstance(output, Tensor):
         raise TypeError(f"model must return one tensor, not {type(output).__name__}")

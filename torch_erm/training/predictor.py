@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from torch_erm.data.labels import Coding
-from torch_erm.problem.modules import device_of, mode, outputs_of
+from torch_erm.problem.modules import device_of, eval_mode, outputs_of
 from torch_erm.training.inputs import InputForm
 
 
@@ -22,7 +22,7 @@ class Predictor:
 
     def scores(self, x: Tensor) -> Tensor:
         """`(n, k)` outputs in eval mode, for rows that are already converted."""
-        with torch.no_grad(), mode(self.module, False):
+        with torch.no_grad(), eval_mode(self.module):
             return outputs_of(self.module, x, self.form.dtype)
 
     def read(self, x: Any) -> Tensor:

@@ -2,12 +2,15 @@
 
 import torch
 
-from torch_erm.problem.layout import Params, load
+from torch_erm.losses import Loss
+from torch_erm.problem.layout import Params, load, named_tensors
 from torch_erm.problem.model import Model
+from torch_erm.problem.statement import Sample
+from torch_erm.reporting.progress import ProgressBar
 from torch_erm.reporting.record import Record
 from torch_erm.reporting.tensorboard import RunLog
 from torch_erm.solvers import State
-from torch_erm.training.driver import Progress
+from torch_erm.training.driver import Progress, sparse_stride
 from torch_erm.training.task import Task
 
 _MOST_TO_KEEP = 100_000
@@ -22,17 +25,18 @@ class Recorder:
 
     def __init__(self, task: Task, model: Model, restarts: int, log: RunLog | None) -> None:
         self.task, self.model, self.log, self.alone = task, model, log, restarts == 1
+        self.tensors = named_tensors(task.statement.module)
         self.records: list[Record] = []
         self.kept: list[tuple[Progress, list[Record] | None]] = []
         self.latest: Progress | None = None
         # Points per doubling of the step count; fewer where the test set dwarfs the training set.
-        ratio = 1 if task.test is None else len(task.train.x) / len(task.test.x)
+        ratio = 1 if task.test is None else task.statement.train.rows / task.test.rows
         self.density = round(min(max(50 * ratio, 4), 16))
 
     def __call__(self, progress: Progress) -> None:
         # A step is recorded one step late, as the last one is measured at the returned weights.
         waiting, self.latest = self.latest, None
-        if progress.step % (1 << max((progress.step // self.density).bit_length() - 1, 0)) == 0:
+        if progress.step % sparse_stride(progress.step, self.density) == 0:
             self.latest = progress._replace(state=_essentials(progress))
         if waiting is None:
             return
@@ -67,16 +71,18 @@ class Recorder:
         """Both risks and all metrics at `params`. A train `risk` that is known saves a pass."""
         task, loss = self.task, self.task.statement.loss
         train, test = {}, None
-        if risk is None or task.metrics or task.test is not None:
-            load(task.statement.module, params)
-        if risk is None or task.metrics:
-            scores = task.predictor.scores(task.train.x)
-            risk = task.train.mean(loss, scores) if risk is None else risk
-            train = {name: task.train.mean(metric, scores) for name, metric in task.metrics.items()}
+        load(self.tensors, params)
+
+        def risks(sample: Sample, losses: dict[str, Loss]) -> dict[str, float]:
+            scores = task.predictor.scores(sample.x[0]).T[None]
+            return {name: float(sample.mean(own, scores)) for name, own in losses.items()}
+
+        wanted = ({loss.name: loss} if risk is None else {}) | task.metrics
+        if wanted:
+            train = risks(task.statement.train, wanted)
+        risk = train[loss.name] if risk is None else risk
         if task.test is not None:
-            scores = task.predictor.scores(task.test.x)
-            every = {loss.name: loss} | task.metrics
-            test = {name: task.test.mean(metric, scores) for name, metric in every.items()}
+            test = risks(task.test, {loss.name: loss} | task.metrics)
         return Record(step, risk + penalty, residual, {loss.name: risk} | train, test)
 
     def _record(self, progress: Progress, index: int) -> Record:
@@ -92,6 +98,14 @@ class Recorder:
         self.records.append(record)
         if self.log is not None:
             self.log.write(record)
+
+
+def show_progress(bar: ProgressBar, now: Progress, prefix: str = "") -> None:
+    if bar.due():
+        best = now.state.at.objective.nan_to_num(torch.inf).argmin()
+        objective, residual = float(now.state.at.objective[best]), float(now.state.residual[best])
+        step = int(now.spent[best]) + now.step
+        bar.show(prefix + now.solver, step, now.budget, objective, residual)
 
 
 def _essentials(progress: Progress) -> State:

@@ -8,36 +8,35 @@ import torch
 from numpy.typing import NDArray
 
 from torch_erm.losses import Target
-from torch_erm.solvers import FirstOrder, Solver
+from torch_erm.training.batch import Batch
 from torch_erm.training.task import Task
 
 _MOST_POINTS = 400
 
 
-def hyperparameters(task: Task, solver: Solver[Any], restarts: int, seed: int) -> dict[str, Any]:
-    module = task.statement.module
-    details = module.extra_repr()
+def hyperparameters(batch: Batch) -> dict[str, Any]:
+    s, details = batch.task.statement, batch.task.statement.module.extra_repr()
     settings = {
-        "model": type(module).__name__ + (f"({details})" if details else ""),
-        "parameters": task.statement.layout.trainable_size,
-        "loss": task.statement.loss.name,
-        "penalty": "none" if task.penalty is None else type(task.penalty).__name__,
-        "strength": 0.0 if task.penalty is None else task.penalty.strength,
-        "solver": solver.name,
-        "restarts": restarts,
-        "rows": len(task.train.x),
-        "seed": seed,
+        "model": type(s.module).__name__ + (f"({details})" if details else ""),
+        "parameters": s.layout.trainable_size,
+        "loss": s.loss.name,
+        "penalty": "none" if s.penalty is None else repr(s.penalty),
+        "strength": 0.0 if s.penalty is None else float(s.penalty.strength),
+        "constraint": "none" if s.constraint is None else repr(s.constraint),
+        "solver": batch.solver.name,
+        "restarts": batch.run.restarts,
+        "rows": s.train.rows,
+        "seed": int(s.seeds),
     }
-    if isinstance(solver, FirstOrder):
-        settings |= {"lr": solver.lr, "batch_size": solver.batch_size or len(task.train.x)}
-    return settings
+    own = batch.solver.settings.items()
+    return settings | {name: v if isinstance(v, int | float) else repr(v) for name, v in own}
 
 
 def picture(task: Task) -> NDArray[np.uint8] | None:
     """The fitted curve, surface or decision regions, if the input has one or two dimensions."""
-    predictor, x = task.predictor, task.train.x
+    predictor, x = task.predictor, task.statement.train.x[0]
     dimensions, outputs = math.prod(x.shape[1:]), task.statement.outputs
-    one_target = math.prod(task.train.y.shape[1:]) == 1
+    one_target = task.statement.train.y.shape[1] == 1
     if dimensions > 2 or x.dim() > 2 or not x.is_floating_point() or not one_target:
         return None
     # Drawing is imported late, since most fits never draw.
@@ -55,8 +54,8 @@ def picture(task: Task) -> NDArray[np.uint8] | None:
         x, y = x[some].reshape(len(some), -1).double(), y[some].flatten().double()
         return pictures.Points(x.numpy(force=True), y.numpy(force=True))
 
-    train = points(x, task.train.y)
-    test = None if task.test is None else points(task.test.x, task.test.y)
+    train = points(x, task.statement.train.y[0, 0])
+    test = None if task.test is None else points(task.test.x[0], task.test.y[0, 0])
     axes = [str(name) for name in predictor.form.columns or (["x"], ["x1", "x2"])[dimensions - 1]]
     classes = None if predictor.coding is None else [str(c) for c in predictor.coding.classes]
     if classes is None and outputs > 1:

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from torch_erm.data.labels import Coding, as_labels
-from torch_erm.data.tables import as_array, as_numbers, same_rows
+from torch_erm.data.tables import Columns, as_array, as_numbers, column_names, in_column_order
 from torch_erm.losses import Loss, LossLike, Target, as_loss
 
 
@@ -18,6 +18,11 @@ class TargetForm:
     coding: Coding | None
     outputs: tuple[int, ...]
     row_shape: tuple[int, ...]
+    columns: Columns
+    floating: bool
+    """Whether the targets were floats, whose dtype counts towards a linear model's."""
+    binary_criterion: bool
+    """Whether the loss is one of torch's that take 0 and 1, as metrics beside it will expect."""
 
     @classmethod
     def learn(
@@ -26,7 +31,7 @@ class TargetForm:
         """Resolve the loss for these training targets, and fix the coding of their labels."""
         values = y if isinstance(y, Tensor) else as_array("y", y)
         row_shape, count = tuple(values.shape[1:]), math.prod(outputs)
-        soft = not isinstance(loss, Loss) and _are_probabilities(values)
+        soft = not isinstance(loss, Loss) and _are_probabilities(values, count)
         resolved = as_loss(loss, outputs, row_shape, soft_targets=soft)
         resolved.check_shapes(outputs, row_shape)
         kind = resolved.target
@@ -40,15 +45,20 @@ class TargetForm:
             coding = Coding.learn(as_labels("y", values), scores, classes, whole=whole)
         elif classes is not None:
             raise ValueError(f"classes= needs a classification loss, not {resolved.name}")
-        return cls(resolved, coding, outputs, row_shape)
+        floating = coding is None and _is_floating(values)
+        binary = isinstance(loss, nn.BCEWithLogitsLoss) or loss is binary_cross_entropy_with_logits
+        return cls(
+            resolved, coding, outputs, row_shape, column_names(y), floating, binary and not soft
+        )
 
-    def read(self, name: str, y: Any, x_name: str, rows: int) -> Tensor:
+    def read(self, name: str, y: Any) -> Tensor:
         """`(n, ...)` targets: float for a score or value, int64 for a class index."""
+        if math.prod(self.row_shape) > 1:
+            y = in_column_order(name, y, self.columns)
         if self.coding is None:
             target = as_numbers(name, y)
         else:
             target = self.coding.encode(name, as_labels(name, y))
-        same_rows(name, len(target), x_name, rows)
         if math.prod(target.shape[1:]) != math.prod(self.row_shape):
             raise ValueError(
                 f"{name} has rows of shape {tuple(target.shape[1:])}, but the training targets "
@@ -63,7 +73,13 @@ class TargetForm:
 
     def metric(self, metric: LossLike, samples: dict[str, Tensor]) -> Loss:
         """`metric` as a loss that is valid on these encoded targets."""
-        resolved = as_loss(metric, self.outputs, self.row_shape, argument="each metric")
+        resolved = as_loss(
+            metric,
+            self.outputs,
+            self.row_shape,
+            zero_one_targets=self.binary_criterion,
+            argument="each metric",
+        )
         resolved.check_shapes(self.outputs, self.row_shape)
         for name, target in samples.items():
             resolved.check_targets(target, math.prod(self.outputs), name)
@@ -74,18 +90,12 @@ def _is_text(values: Any) -> bool:
     return not isinstance(values, Tensor) and len(values) > 0 and isinstance(values.flat[0], str)
 
 
-def _are_probabilities(values: Any) -> bool:
+def _is_floating(values: Any) -> bool:
+    return values.is_floating_point() if isinstance(values, Tensor) else values.dtype.kind in "fO"
+
+
+def _are_probabilities(values: Any, outputs: int) -> bool:
     """Whether these are soft or one-hot targets, which torch's criteria also accept."""
-    floating = (
-        values.is_floating_point() if isinstance(values, Tensor) else values.dtype.kind == "f"
-    )
-    if not floating:
+    if not _is_floating(values) or getattr(values.dtype, "kind", "") == "O":
         return False
-    return math.prod(values.shape[1:]) > 1 or bool(((values > 0) & (values < 1)).any())
-
-
-def target_dtype(target: Tensor, loss: Loss, dtype: torch.dtype) -> torch.dtype:
-    """The dtype in which `loss` takes `target`, beside outputs of `dtype`."""
-    if loss.target is Target.CLASS:
-        return torch.long
-    return dtype if target.is_floating_point() else target.dtype
+    return math.prod(values.shape[1:]) == outputs > 1 or bool(((values > 0) & (values < 1)).any())

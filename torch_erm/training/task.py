@@ -1,148 +1,165 @@
-"""Checking everything that a fit was given, before anything is changed."""
+"""Checking everything that a call was given, before anything is changed."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from torch_erm.data.tables import as_numbers, as_pair, as_weights, check_finite, column_names
+from torch_erm.data.tables import as_numbers, check_finite, column_names
 from torch_erm.losses import Loss, LossLike, Target
-from torch_erm.losses.base import examples_last
-from torch_erm.penalties import L2
-from torch_erm.problem.build import Statement, layout_of
+from torch_erm.penalties.base import Regulariser
 from torch_erm.problem.coefficients import selected_parameters
-from torch_erm.problem.modules import float_dtype, learn_statistics, snapshot
-from torch_erm.problem.structure import find_structure
-from torch_erm.training.inputs import PROBE_ROWS, data_dtype, find_input_form
+from torch_erm.problem.layout import Params
+from torch_erm.problem.modules import (
+    eval_mode,
+    float_dtype,
+    protect_input,
+    snapshot,
+    start_training,
+)
+from torch_erm.problem.statement import Sample, Statement, layout_of
+from torch_erm.problem.structure import Structure, find_structure
+from torch_erm.stacked import Stacked
+from torch_erm.training.inputs import PROBE_ROWS, InputForm, data_dtype, find_input_form
+from torch_erm.training.options import Options
 from torch_erm.training.predictor import Predictor
-from torch_erm.training.targets import TargetForm, target_dtype
+from torch_erm.training.rows import (
+    Stack,
+    all_rows,
+    check_lengths,
+    first_of,
+    read_stack,
+    read_weights,
+)
+from torch_erm.training.targets import TargetForm
 
-
-class Sample(NamedTuple):
-    x: Tensor
-    y: Tensor
-    weights: Tensor
-
-    def mean(self, loss: Loss, scores: Tensor) -> float:
-        """The risk of `(n, k)` scores, computed in float64."""
-        y = examples_last(self.y).to(target_dtype(self.y, loss, torch.float64))
-        return float(loss.values(scores.T.double(), y) @ self.weights)
+R = TypeVar("R", bound=Regulariser)
 
 
 @dataclass
-class Task:
-    """A fit's own copy of the module, and its checked data."""
+class Task(Stacked):
+    """The call's own copy of the module, and its checked data."""
 
     statement: Statement
     predictor: Predictor
-    train: Sample
     test: Sample | None
     metrics: dict[str, Loss]
-    penalty: L2 | None
+    current: Params
+    """The weights that the module came with."""
 
 
 def check_module(model: Any) -> None:
     if not isinstance(model, nn.Module):
         hint = "; pass an instance of it" if isinstance(model, type) else ""
         raise TypeError(f"model must be a torch.nn.Module, not {model!r}{hint}")
+    if isinstance(model, torch.jit.ScriptModule):
+        raise TypeError("model is a TorchScript module; pass the nn.Module that it was made from")
     if any(nn.parameter.is_lazy(p) for p in model.parameters()):
         raise ValueError("model has lazy parameters; run it once on a batch to give them shapes")
 
 
-def prepare(
-    model: nn.Module,
-    loss: LossLike,
-    data: Any,
-    *,
-    test: Any = None,
-    weights: Any = None,
-    test_weights: Any = None,
-    penalty: L2 | None = None,
-    metrics: Iterable[LossLike] | None = None,
-    classes: Any = None,
-    device: torch.device,
-) -> Task:
+def prepare(model: nn.Module, loss: LossLike, options: Options, device: torch.device) -> Task:
     if not any(p.requires_grad for p in model.parameters()):
         raise ValueError("model has no trainable parameters")
-    if penalty is not None and not isinstance(penalty, L2):
-        raise TypeError(f"penalty must be one such as penalties.L2(0.01), not {penalty!r}")
-    if test is None and test_weights is not None:
-        raise ValueError("test_weights needs test=")
-    raw_x, raw_y = as_pair("data", data)
-    x = as_numbers("x", raw_x).detach()
+    raw_x, raw_y = options.data
+    columns = column_names(first_of(raw_x))
+    x = read_stack("x", raw_x, lambda name, values: as_numbers(name, values, columns).detach())
     module = snapshot(model)
     if any(t.device != device for t in (*module.parameters(), *module.buffers())):
         module.to(device)
-    form, outputs = find_input_form(module, x, column_names(raw_x), device)
-    targets = TargetForm.learn(loss, raw_y, outputs, classes)
+    form, outputs = find_input_form(module, x.values[0], columns, device)
+    if form.overwritten:
+        protect_input(module)
+    targets = TargetForm.learn(loss, all_rows("y", raw_y), outputs, options.classes)
     _check_minimisable(targets.loss)
-    y = targets.read("y", raw_y, "x", len(x)).detach()
-    structure = find_structure(module, form.convert("x", x[:PROBE_ROWS], device))
-
+    y = read_stack("y", raw_y, targets.read)
+    start_training(module)
+    probe = x.values[0, :PROBE_ROWS]
+    structure = find_structure(module, form.convert("x", probe, device))
     if structure.linear:
-        dtype = float_dtype(module)
+        wide = float_dtype(module)
         if form.dtype.is_floating_point:
-            dtype = torch.promote_types(dtype, data_dtype(x))
-        if targets.coding is None and _given_as_floats(raw_y):
-            dtype = torch.promote_types(dtype, y.dtype)
-        if dtype != float_dtype(module):
-            module.to(dtype)
-        form = replace(form, dtype=dtype) if form.dtype.is_floating_point else form
-    # A bare linear layer's rows are cast a block at a time, which spares a copy of the data.
-    cast = structure.chain != [""] or not x.is_floating_point()
-    train = _sample(
-        form.convert("x", x, device, cast), y, as_weights("weights", weights, "x", len(x))
-    )
-    held_out = None
-    if test is not None:
-        raw_x, raw_y = as_pair("test", test)
-        x = form.read("test x", raw_x, device).detach()
-        y = targets.read("test y", raw_y, "test x", len(x)).detach()
-        held_out = _sample(x, y, as_weights("test_weights", test_weights, "test x", len(x)))
-    encoded = {"y": train.y} | ({} if held_out is None else {"test y": held_out.y})
-    named = _named_metrics(targets, metrics, encoded)
+            wide = torch.promote_types(wide, data_dtype(probe))
+        if targets.floating:
+            wide = torch.promote_types(wide, y.values.dtype)
+        form = _widen(module, form, wide, probe, device)
 
-    penalised = [] if penalty is None else selected_parameters(module, penalty.on)
-    active = penalty is not None and penalty.strength > 0
-    learn_statistics(module, structure.learners, train.x, train.weights)
-    trainee = module
-    if structure.stochastic:
-        trainee = snapshot(module) if module.training else snapshot(module).train()
+    # A bare linear layer's rows are cast a block at a time, which spares a copy of the data.
+    cast = structure.chain != [""] or not probe.is_floating_point()
+    converted = form.convert("x", x.values.flatten(0, 1), device, cast)
+    x = Stack(converted.unflatten(0, x.values.shape[:2]), x.lengths)
+    train, test = _sample("", x, y, options.weights), None
+    if options.test is not None:
+        x = read_stack("test x", options.test[0], lambda n, v: form.read(n, v, device).detach())
+        y = read_stack("test y", options.test[1], targets.read)
+        test = _sample("test ", x, y, options.test_weights).without_idle_rows()
+    metrics = _named_metrics(targets, options.metrics, train, test)
+
+    penalty, penalised = _bind(options.penalty, module, structure)
+    if penalty is not None and penalty.vanishes:
+        penalty, penalised = None, ()
+    constraint, constrained = _bind(options.constraint, module, structure)
+    trainee = snapshot(module) if structure.stochastic else module
     module.eval()
     predictor = Predictor(module, form, outputs, targets.coding)
-    _try_losses([targets.loss, *named.values()], predictor, train, structure.linear)
+    _try_losses([targets.loss, *metrics.values()], predictor, train, structure.linear)
+    layout = layout_of(module, structure)
     statement = Statement(
         module=module,
         trainee=trainee,
         structure=structure,
-        layout=layout_of(module, structure),
+        layout=layout,
         loss=targets.loss,
         outputs=math.prod(outputs),
-        x=train.x[None],
-        targets=examples_last(train.y)[None],
-        weights=train.weights[None],
-        strength=train.weights.new_tensor([penalty.strength]) if penalty and active else None,
-        penalised=penalised if active else [],
+        train=train,
+        seeds=torch.tensor(options.seeds),
+        penalty=penalty,
+        penalised=penalised,
+        constraint=constraint,
+        constrained=constrained,
     )
-    return Task(statement, predictor, train, held_out, named, penalty)
+    return Task(statement, predictor, test, metrics, layout.read(module))
 
 
-def _given_as_floats(y: Any) -> bool:
-    return (
-        y.is_floating_point() if isinstance(y, Tensor) else as_numbers("y", y).is_floating_point()
-    )
+def _widen(
+    module: nn.Module, form: InputForm, dtype: torch.dtype, probe: Tensor, device: torch.device
+) -> InputForm:
+    own = float_dtype(module)
+    wide = replace(form, dtype=dtype) if form.dtype.is_floating_point else form
+    if dtype != own:
+        module.to(dtype)
+        try:
+            with eval_mode(module):
+                module(wide.convert("x", probe, device))
+        except RuntimeError:
+            module.to(own)  # Its forward fixes a dtype of its own.
+            return form
+    return wide
 
 
-def _sample(x: Tensor, y: Tensor, weights: Tensor) -> Sample:
-    """Rows of weight zero are left out, so that they cannot reach any statistic."""
-    y, weights = y.to(x.device), weights.detach().to(x.device)
-    if weights.all():
-        return Sample(x, y, weights)
-    kept = weights > 0
-    return Sample(x[kept], y[kept], weights[kept])
+def _sample(prefix: str, x: Stack, y: Stack, weights: Any) -> Sample:
+    check_lengths(f"{prefix}y", y.lengths, f"{prefix}x", x.lengths)
+    shares = read_weights(f"{prefix.replace(' ', '_')}weights", weights, f"{prefix}x", x)
+    targets = y.values.detach().reshape(*y.values.shape[:2], -1).mT
+    return Sample(x.values, targets.to(x.values.device), shares.detach().to(x.values.device))
+
+
+def _bind(
+    part: R | None, module: nn.Module, structure: Structure
+) -> tuple[R | None, tuple[str, ...]]:
+    """The regulariser, checked against the parameters that it names."""
+    if part is None:
+        return None, ()
+    names = selected_parameters(module, part.on)
+    chosen = [module.get_parameter(name) for name in names]
+    one_matrix = structure.linear and len(chosen) == 1 and chosen[0].dim() == 2
+    size = sum(p.numel() for p in chosen)
+    if size == 0:
+        return None, ()
+    return part.bound_to(size, chosen[0].shape[1] if one_matrix else None), names
 
 
 def _check_minimisable(loss: Loss) -> None:
@@ -155,19 +172,15 @@ def _check_minimisable(loss: Loss) -> None:
 
 
 def _named_metrics(
-    targets: TargetForm, metrics: Iterable[LossLike] | None, encoded: dict[str, Tensor]
+    targets: TargetForm, metrics: Iterable[LossLike] | None, train: Sample, test: Sample | None
 ) -> dict[str, Loss]:
-    if metrics is not None and (isinstance(metrics, str) or not isinstance(metrics, Iterable)):
-        raise TypeError(f"metrics must be a list such as [losses.zero_one], not {metrics!r}")
     named: dict[str, Loss] = {}
     for given in metrics or ():
-        metric = targets.metric(given, encoded)
+        samples = {"y": train} | ({} if test is None else {"test y": test})
+        metric = targets.metric(given, {name: s.y.mT.flatten(0, 1) for name, s in samples.items()})
+        taken = {*named, "risk"} | (set() if metric is targets.loss else {targets.loss.name})
         name, copies = metric.name, 1
-        while (
-            name in named
-            or name == "risk"
-            or (name == targets.loss.name and metric is not targets.loss)
-        ):
+        while name in taken:
             copies += 1
             name = f"{metric.name}_{copies}"
         named[name] = metric
@@ -182,14 +195,12 @@ def _try_losses(losses: list[Loss], predictor: Predictor, train: Sample, linear:
     own = [loss for loss in losses if loss.target is Target.ANY or math.isinf(loss.range[0])]
     if not own:
         return
-    few = Sample(*(part[:PROBE_ROWS] for part in train))
-    scores = predictor.scores(few.x).double()
-    for loss in own:
-        few.mean(loss, scores)
+    scores, y = predictor.scores(train.x[0, :PROBE_ROWS]).T.double(), train.y[0, :, :PROBE_ROWS]
     with torch.enable_grad():
-        y = examples_last(few.y).to(target_dtype(few.y, losses[0], torch.float64))
-        if not losses[0].values(scores.T.requires_grad_(), y).requires_grad:
-            raise ValueError(
-                f"loss {losses[0].name} is not differentiable in the prediction; write it with "
-                "torch operations, or fit a surrogate such as losses.logistic"
-            )
+        for loss in own:
+            values = loss.values(scores.requires_grad_(), loss.as_targets(y, torch.float64))
+            if loss is losses[0] and not values.requires_grad:
+                raise ValueError(
+                    f"loss {loss.name} is not differentiable in the prediction; write it with "
+                    "torch operations, or fit a surrogate such as losses.logistic"
+                )

@@ -12,7 +12,7 @@ from torch import Tensor
 
 def pick(value: Any, members: Tensor) -> Any:
     if isinstance(value, Tensor):
-        return value if len(value) == 1 else value[members]
+        return value if value.shape[0] == 1 else value.index_select(0, members.to(value.device))
     if isinstance(value, Stacked):
         return value.select(members)
     if isinstance(value, dict):
@@ -37,6 +37,11 @@ class Stacked:
         """The problems at these indices. What they share is not copied."""
         return self.replace(**pick(self.__dict__, members))
 
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        names = [name for name, value in parts[0].__dict__.items() if isinstance(value, Tensor)]
+        return parts[0].replace(**{n: torch.cat([getattr(p, n) for p in parts]) for n in names})
+
     def where(self, mask: Tensor, other: Self) -> Self:
         """This record where `mask` holds, and `other` elsewhere."""
         new = copy.copy(self)
@@ -60,4 +65,4 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
 
 def times(rows: Tensor, matrix: Tensor) -> Tensor:
     """`(B, k, a) @ (B or 1, a, b)`, as one product where the matrix is shared."""
-    return rows @ matrix[0] if len(matrix) == 1 else rows @ matrix
+    return rows @ matrix[0] if matrix.shape[0] == 1 else rows @ matrix

@@ -1,0 +1,104 @@
+"""What penalties and constraints have in common.
+
+Both act on `w`: the chosen parameters, flattened and joined along the last axis. Solvers pass
+`(B, Q)` tensors, and settings are stored as `(B or 1, ...)` tensors to match.
+"""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from torch_erm.checks import real_number
+from torch_erm.each import count_fits, read_each
+from torch_erm.stacked import Stacked
+
+On = str | Iterable[str] | None
+
+
+class Regulariser(Stacked):
+    convex = True
+    separable = False
+    """Whether each coefficient is treated alone, so that each may have its own step."""
+
+    def __init__(self, on: On, **settings: Any) -> None:
+        self.on = None if on is None else (on,) if isinstance(on, str) else tuple(on)
+        self.settings = tuple(settings.items())
+        count_fits(settings)
+        if self.on == ():
+            raise ValueError("on= names no parameter")
+
+    def _number(self, name: str, value: Any) -> Tensor:
+        numbers = read_each(f"the {name} of {type(self).__name__}", value, real_number)
+        return torch.tensor(numbers, dtype=torch.float64)[:, None]
+
+    def bound_to(self, size: int, columns: int | None) -> Self:
+        """This regulariser, checked against `size` coefficients in rows of `columns`."""
+        return self
+
+    def nearest(self, w: Tensor, step: Tensor) -> Tensor:
+        """The proximal map of `(B, Q)` coefficients."""
+        raise NotImplementedError
+
+    def jacobian(self, w: Tensor, step: Tensor) -> Tensor:
+        """The derivative of `nearest`: its `(B, Q)` diagonal if separable, else `(B, Q, Q)`."""
+        raise NotImplementedError
+
+    def cost(self, w: Tensor) -> Tensor:
+        """`(B,)`: what `(B, Q)` coefficients add to the objective."""
+        return w.new_zeros(len(w))
+
+    def __repr__(self) -> str:
+        parts = [
+            f"{value:g}" if isinstance(value, float) else repr(value) for _, value in self.settings
+        ]
+        parts += [f"on={list(self.on)}"] if self.on else []
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+
+def _as_rows(w: Tensor) -> Tensor:
+    w = torch.as_tensor(w)
+    return (w if w.is_floating_point() else w.double()).reshape(-1, w.shape[-1])
+
+
+def _shaped_like(rows: Tensor, w: Tensor) -> Tensor:
+    """Settings wrapped in `Each` turn one vector into one per fit."""
+    shape = torch.as_tensor(w).shape
+    return rows.view(shape) if rows.numel() == shape.numel() else rows
+
+
+class Penalty(Regulariser):
+    quadratic = False
+    """Whether this is `strength / 2 · ‖w‖²`, which the smooth solvers take."""
+    strength: Tensor
+
+    def value(self, w: Tensor) -> Tensor:
+        """The penalty of each vector along the last axis."""
+        rows = _as_rows(w)
+        costs = self.bound_to(rows.shape[1], None).cost(rows)
+        return costs.view(torch.as_tensor(w).shape[:-1]) if len(costs) == len(rows) else costs
+
+    def prox(self, w: Tensor, step: float = 1.0) -> Tensor:
+        """The minimiser of `‖v - w‖² / 2 + step · value(v)`, along the last axis."""
+        rows = _as_rows(w)
+        bound = self.bound_to(rows.shape[1], None)
+        return _shaped_like(bound.nearest(rows, rows.new_full((1, 1), step)), w)
+
+    @property
+    def vanishes(self) -> bool:
+        return not self.strength.any()
+
+
+class Constraint(Regulariser):
+    bounded = True
+    """Whether `vertex` is available."""
+
+    def project(self, w: Tensor) -> Tensor:
+        """The nearest point of the set, along the last axis."""
+        rows = _as_rows(w)
+        return _shaped_like(self.bound_to(rows.shape[1], None).nearest(rows, rows[:1, :1]), w)
+
+    def vertex(self, gradient: Tensor) -> Tensor:
+        """The point of the set that minimises its product with each `(B, Q)` gradient."""
+        raise NotImplementedError

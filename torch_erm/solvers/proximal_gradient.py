@@ -1,0 +1,116 @@
+"""Proximal gradient steps with Barzilai-Borwein lengths, for a smooth loss and one regulariser."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from torch_erm.problem.problem import Evaluation, Problem
+from torch_erm.solvers.augmented_lagrangian import AugmentedLagrangian
+from torch_erm.solvers.base import Solver, State, Tolerance
+from torch_erm.solvers.composite import first_order_gap, relative_gap
+from torch_erm.stacked import dot
+
+_MEMORY = 10
+_PATIENCE = 300
+
+
+@dataclass(kw_only=True)
+class ProximalState(State):
+    length: Tensor
+    recent: Tensor
+    """`(B, _MEMORY)`: the last objectives. A step need only improve on the worst of them."""
+    shape: Tensor
+    """`(B, P)`: each coordinate's share of the step length."""
+    coefficient_shape: Tensor
+    """The same for the regulariser's coefficients."""
+    steps: int
+
+
+@dataclass(frozen=True)
+class ProximalGradient(Solver[ProximalState]):
+    """One gradient and one proximal map per step, with no factorisation.
+
+    Where conditioning makes it slow, it hands a linear problem to `AugmentedLagrangian`.
+    """
+
+    proximal: ClassVar[bool] = True
+    descends: ClassVar[bool] = False
+
+    def objection(self, problem: Problem) -> str | None:
+        if len(problem.terms) != 1:
+            return "one non-smooth penalty or one constraint"
+        if problem.loss.kinked:
+            return "a smooth loss"
+        if not problem.terms[0].coefficients.diagonal:
+            return "a model that is not a Polynomial"
+        return super().objection(problem)
+
+    def tolerance(self, problem: Problem) -> Tolerance:
+        if problem.model.dtype != torch.float64:
+            return Tolerance(1e-3, 1e-2)
+        return Tolerance(1e-7, 1e-6) if problem.convex else Tolerance(1e-5, 1e-4)
+
+    def default_steps(self, problem: Problem) -> int:
+        return 20_000
+
+    def successor(self, problem: Problem) -> Solver[Any] | None:
+        exact = AugmentedLagrangian()
+        return None if exact.objection(problem) else exact
+
+    def start(self, problem: Problem, point: Tensor, tol: float) -> ProximalState:
+        if problem.linear is not None:
+            point = problem.sensible_start(point).point
+        at = problem.with_penalty(problem.evaluate(problem.feasible(point)))
+        (term,), ones = problem.terms, torch.ones_like(point)
+        squares = term.coefficients.apply(ones).square()
+        # A coupled regulariser needs one step length for all of its coefficients.
+        wanted = squares if term.regulariser.separable else squares.amin(1, keepdim=True)
+        shape = term.coefficients.assign(ones, wanted / squares.sqrt())
+        return ProximalState(
+            at=at,
+            residual=torch.ones_like(at.size),
+            length=torch.full_like(at.size, 0.1 / problem.loss.typical_curvature),
+            recent=at.objective[:, None].repeat(1, _MEMORY),
+            shape=shape,
+            coefficient_shape=wanted,
+            steps=0,
+        )
+
+    def step(self, problem: Problem, state: ProximalState) -> ProximalState:
+        at, length = state.at, state.length[:, None]
+        lengths = length * state.shape
+        point = problem.terms[0].nearest(
+            at.point - lengths * at.gradient, length * state.coefficient_shape
+        )
+        trial = problem.with_penalty(problem.evaluate(point))
+        move, change = point - at.point, trial.gradient - at.gradient
+        pull = move / lengths
+        squared, curvature = dot(move, pull), dot(move, change)
+        accepted = trial.objective <= state.recent.amax(1) - 1e-4 * squared + at.noise
+        # Alternating the long and the short Barzilai-Borwein length is steadier than either.
+        ratio = (
+            squared / curvature if state.steps % 2 else curvature / dot(change * lengths, change)
+        )
+        ratio = torch.where(curvature > 0, ratio.clamp(1e-4, 1e4), 2.0)
+        # The proximal map's optimality condition makes this a subgradient at the new point.
+        gap = first_order_gap(problem, trial, change - pull)
+        residual = relative_gap(problem, trial, gap, self.tolerance(problem).target)
+        lost_in_rounding = ~move.any(1) & (_resolution(at, lengths) > 1e-9 * at.size)
+        residual = torch.where(accepted & ~lost_in_rounding, residual, state.residual)
+        at, steps = trial.where(accepted, at), state.steps + 1
+        slow = steps == _PATIENCE and self.successor(problem) is not None
+        return state.replace(
+            at=at,
+            residual=residual,
+            stalled=lost_in_rounding | slow,
+            length=state.length * torch.where(accepted, ratio, 0.25),
+            recent=torch.cat([state.recent[:, 1:], at.objective[:, None]], 1),
+            steps=steps,
+        )
+
+
+def _resolution(at: Evaluation, lengths: Tensor) -> Tensor:
+    """The gap that a step of these lengths could hide in the rounding of the point."""
+    return dot(at.point / lengths, at.point) * torch.finfo(lengths.dtype).eps
