@@ -6,7 +6,17 @@ import sys
 
 import torch
 
-NAMES = ["least_squares", "relu", "logging_cost", "small", "many_logistic", "logistic", "hinge", "lasso", "many_nets"]
+NAMES = [
+    "least_squares",
+    "relu",
+    "logging_cost",
+    "small",
+    "many_logistic",
+    "logistic",
+    "hinge",
+    "lasso",
+    "many_nets",
+]
 
 if __name__ == "__main__":
     print(f"PyTorch {torch.__version__}, {platform.machine()}, {torch.get_num_threads()} threads")

@@ -50,3 +50,30 @@ def report(work, ours, peer_name, peer, target=None, note=""):
         f"{peer / ours:.2f}x{verdict}{note and '; '}{note}",
         flush=True,
     )
+
+
+def fastest_accurate(candidates, excess, limit, repeats=3):
+    """The name and seconds of the fastest peer setting whose `excess` objective is within `limit`.
+
+    `candidates` maps a name to a function of the tolerance, which is tightened only as needed.
+    """
+    found = []
+    for name, solve in candidates.items():
+        for tol in (10.0**-power for power in range(1, 13)):
+            if (error := excess(solve(tol))) <= limit:
+                break
+        label = f"{name} (tol {tol:g}{'' if error <= limit else f', only within {error:.0e}'})"
+        found.append((error > limit, timed(lambda f=solve, t=tol: f(t), repeats)[2], label))
+    _, seconds, label = min(found)
+    return label, seconds
+
+
+def costs(function, cold, excess):
+    return f"cold {cold * 1e3:.0f} ms, {extra_megabytes(function):.0f} MB, excess {excess:.0e}"
+
+
+def labels_for(x, classes=2, signal=2.0):
+    """Labels 0..classes-1 from a logistic model whose scores have about `signal` as their spread."""
+    weight = torch.randn(*x.shape[:-2], x.shape[-1], classes, dtype=x.dtype)
+    scores = x @ weight * (signal / (2 * x.shape[-1]) ** 0.5)
+    return torch.distributions.Categorical(logits=scores).sample()

@@ -157,3 +157,41 @@ def test_ramp_improves_on_the_hinge_solution(fit, signs):
     result = fit(erm.Affine(4), losses.ramp, (x, y))
     assert result.train_risk < hinge.train_metrics["ramp"]
     assert result.status is Status.STATIONARY
+
+
+@pytest.mark.parametrize("loss", [losses.hinge, losses.absolute, losses.pinball(0.97)], ids=repr)
+@pytest.mark.parametrize("discrete", [False, True])
+def test_a_working_set_reaches_the_optimum_of_all_rows(fit_many, loss, discrete):
+    x = torch.randn(9000, 5, dtype=torch.float64).exp()
+    y = x[:, 0] - x[:, 1] + torch.randn(9000) * x[:, 2]
+    x, y = (x.round(), y.round()) if discrete else (x, y)
+    data = x, y > 0 if loss is losses.hinge else y
+    options = {"penalty": penalties.L2(erm.Each([0, 0.1])), "weights": torch.rand(9000)}
+    found, expected = (
+        fit_many(erm.Affine(5), loss, data, solver=solver, **options)
+        for solver in (None, solvers.InteriorPoint())
+    )
+    close(found.objective, expected.objective)
+    assert found[0].solver.startswith("WorkingSet")
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("signal", [0.5, 20])
+def test_large_problems_with_reused_hessians_match_scikit_learn(fit, classes, signal):
+    x = torch.randn(30_000, 30, dtype=torch.float64) ** 3
+    y = torch.distributions.Categorical(logits=signal * x[:, :classes]).sample()
+    peer = linear_model.LogisticRegression(C=1 / 3, solver="newton-cholesky", tol=1e-12).fit(x, y)
+    model, loss = (
+        erm.Affine(30, len(peer.coef_)),
+        [losses.logistic, losses.cross_entropy][classes - 2],
+    )
+    assert fit(model, loss, (x, y), penalty=penalties.L2(1e-4)).status is Status.OPTIMAL
+    close(model.weight, peer.coef_, 0, 1e-6)
+
+
+def test_a_rare_separating_feature_is_found_in_a_large_problem(fit):
+    x = torch.randn(30_000, 30, dtype=torch.float64)
+    y = x[:, 0] + torch.randn(30_000) > 0
+    x[:, 29] = y & (torch.arange(30_000) < 6)
+    with pytest.warns(erm.ConvergenceWarning, match="no minimiser"):
+        fit(erm.Affine(30), losses.logistic, (x, y))

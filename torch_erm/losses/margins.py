@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from torch_erm.losses.base import Loss, Pieces, Pointwise, Target
 
@@ -65,8 +66,10 @@ class _Logistic(_Margin):
     typical_curvature = 0.25
 
     def phi(self, m: Tensor) -> Tensor:
-        # Each side of 0 gets its own exact formula, with an exponent that is never positive.
-        # abs() would zero the gradient at 0, and softplus drops the curvature far from it.
+        if not m.requires_grad:
+            return -logsigmoid(m)
+        # logsigmoid's second derivative rounds to zero far from 0, and abs() has no slope at 0.
+        # So each side of 0 gets its own exact formula, with an exponent that is never positive.
         negative_part = torch.where(m > 0, 0.0, m)
         return (2 * negative_part - m).exp().log1p() - negative_part
 

@@ -37,8 +37,17 @@ class Piece(Stacked):
     matrix: Tensor | None = None
     """`(B, coefficients, columns)`."""
 
+    def __post_init__(self) -> None:
+        # Most pieces are one stretch of the point, which a view reads far faster than an index.
+        flat = self.positions.flatten()
+        first, unbroken = int(flat[0]), bool((flat.diff() == 1).all())
+        self.stretch = slice(first, first + len(flat)) if unbroken else None
+
+    def _where(self) -> Tensor | slice:
+        return self.stretch or self.positions.flatten()
+
     def apply(self, point: Tensor) -> Tensor:
-        values = point[:, self.positions[0]]
+        values = point[:, self._where()].unflatten(1, self.positions.shape[1:])
         if self.factor is not None:
             values = values * self.factor.to(point.dtype)
         if self.matrix is not None:
@@ -46,7 +55,7 @@ class Piece(Stacked):
         return values.flatten(1)
 
     def adjoint(self, slopes: Tensor) -> Tensor:
-        values = slopes.view(len(slopes), self.positions.shape[1], -1)
+        values = slopes.reshape(slopes.shape[0], self.positions.shape[1], -1)
         if self.matrix is not None:
             values = times(values, self.matrix.to(slopes.dtype))
         if self.factor is not None:
@@ -66,7 +75,7 @@ class Piece(Stacked):
                 matrix[..., :count].mT, rest, upper=False, left=False
             )
             wanted = torch.cat([head, now[..., count:]], 2)
-        point[:, index] = wanted / factor
+        point[:, self._where()] = (wanted / factor).flatten(1)
 
     @property
     def size(self) -> int:
@@ -80,9 +89,12 @@ class Coefficients(Stacked):
     point_size: int
 
     def apply(self, point: Tensor) -> Tensor:
-        return torch.cat([piece.apply(point) for piece in self.pieces], 1)
+        parts = [piece.apply(point) for piece in self.pieces]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
     def adjoint(self, slopes: Tensor) -> Tensor:
+        if self.pieces[0].stretch == slice(0, self.point_size):
+            return self.pieces[0].adjoint(slopes)
         gradient = slopes.new_zeros(len(slopes), self.point_size)
         parts = slopes.split([piece.size for piece in self.pieces], 1)
         for piece, part in zip(self.pieces, parts, strict=True):

@@ -67,9 +67,10 @@ class Design(Stacked):
         shift = sample_mean(x, weights.mean(0, keepdim=True) if len(x) == 1 else weights)
         # A shift with few digits is subtracted exactly from most data.
         shift = shift.float().nan_to_num(0.0, 0.0, 0.0).to(x.dtype)
-        far = x[0].numel() <= BLOCK_ENTRIES or bool(
-            (shift.abs() > _FAR * (x[:, :_SAMPLE_ROWS] - shift).abs().amax(1, keepdim=True)).any()
-        )
+        far = x.numel() <= BLOCK_ENTRIES // 8
+        if not far:
+            some = x[:, :: -(-x.shape[1] // max(_SAMPLE_ROWS // len(x), 8))]
+            far = bool((shift.abs() > _FAR * (some - shift).abs().amax(1, keepdim=True)).any())
         return cls(x, True, shift, far)
 
     @property
@@ -123,6 +124,14 @@ class Design(Stacked):
             part = gram_product(block, block) if uniform else weighted_gram(block, weights[:, rows])
             total = total + part.double()
         return total * weights[:, :1, None] if uniform else total
+
+    def sparse_gram(self, weights: Tensor, dtype: torch.dtype) -> Tensor:
+        """`gram`, skipping the rows of weight zero where those are most of them."""
+        used = weights.any(0)
+        if not 0 < int(used.sum()) < self.rows // 2:
+            return self.gram(weights, dtype)
+        index = used.nonzero()[:, 0]
+        return self.replace(x=self.x.index_select(1, index)).gram(weights[:, index], dtype)
 
     def features(self, rows: slice) -> "FeatureBlock":
         """These rows in float64. The result is valid until the next call."""

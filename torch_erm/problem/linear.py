@@ -15,7 +15,7 @@ from torch_erm.problem.design import (
     weighted_gram,
 )
 from torch_erm.problem.layout import Params
-from torch_erm.problem.model import Local, Model
+from torch_erm.problem.model import Local, Model, take_rows
 from torch_erm.problem.whitening import Norm, Whitening
 from torch_erm.stacked import times
 
@@ -156,6 +156,10 @@ class LinearModel(Model):
         self, of_rows: Callable[[slice], Tensor], members: int, dtype: torch.dtype = torch.float64
     ) -> Tensor:
         """`(B, P, P)` from each block's `(B, k, k, rows)` curvatures, multiplied in `dtype`."""
+        if members == self.outputs == 1 and self.design.rows > 1000:
+            # A loss with straight arms curves on few rows.
+            curvatures = of_rows(slice(None))[:, 0, 0]
+            return self._congruent(self.design.sparse_gram(curvatures, dtype)[:, None, None])
         slices = self._blocks(members, True)
         blocks = zip(slices, self.design.blocks(slices, dtype), strict=True)
         parts = (self._gram(of_rows(rows).to(dtype), block).double() for rows, block in blocks)
@@ -166,8 +170,28 @@ class LinearModel(Model):
         members, k, width = len(curvatures), self.outputs, self.design.width
         gram = curvatures.new_zeros(members, k, k, width, width)
         for output, own in enumerate(curvatures.unbind(1)):
-            gram[:, output, output] = self.design.gram(own, torch.float64)
+            gram[:, output, output] = self.design.sparse_gram(own, torch.float64)
         return self._congruent(gram)
+
+    def rows_at(self, index: Tensor) -> Tensor:
+        """`(B, m, r)`: the features of rows `(B, m)`, in the model's coordinates."""
+        rows = self.design.replace(x=take_rows(self.design.x, index, 1)).block(
+            slice(None), torch.float64
+        )
+        return rows if self.deferred is None else rows @ self.deferred
+
+    @property
+    def suits_float32(self) -> bool:
+        """Whether products of the design's rows in float32 keep enough digits for a Hessian."""
+        exact = self.deferred is None or (
+            self.whitened is not None and self.whitened.condition < _CANCELS
+        )
+        return exact and self.design.x.is_cpu
+
+    def pin_common_shift(self, curvature: Tensor, size: Tensor) -> None:
+        """Give curvature `size` to the directions that move all outputs alike."""
+        blocks = curvature.view(len(curvature), self.outputs, self.rank, self.outputs, self.rank)
+        blocks.diagonal(dim1=2, dim2=4).add_(size[:, None, None, None] / self.outputs)
 
     def without_common_shift(self, point: Tensor) -> Tensor:
         """`point` less the part that moves all outputs alike."""

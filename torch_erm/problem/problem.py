@@ -13,11 +13,12 @@ from torch_erm.losses import Loss, Target
 from torch_erm.problem.coefficients import Ridge, Term
 from torch_erm.problem.design import row_blocks
 from torch_erm.problem.linear import LinearModel
-from torch_erm.problem.model import Model, take_rows
+from torch_erm.problem.model import Local, Model, take_rows
 from torch_erm.stacked import Stacked, dot
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_ROWS_TO_JUDGE_A_START = 4096
 MAX_DENSE_SIZE = 3000
 """The most coordinates for which a curvature matrix is ever formed."""
 
@@ -39,6 +40,8 @@ class Evaluation(Stacked):
     """How far rounding may have moved the objective."""
     gradient: Tensor
     curvature: Tensor | None = None
+    scores: Tensor | None = None
+    """`(B, k, n)`: a linear problem's outputs, if they were given to `evaluate`."""
 
 
 @dataclass
@@ -88,18 +91,27 @@ class Problem(Stacked):
     def _one_by_one(self, point: Tensor) -> Iterator[tuple[Self, Tensor]]:
         return zip(map(self.select, torch.arange(len(point)).split(1)), point.split(1), strict=True)
 
-    def evaluate(self, point: Tensor, curvature: bool = False) -> Evaluation:
-        """The objective, its gradient and, on request, its Gauss-Newton curvature."""
+    def evaluate(
+        self, point: Tensor, curvature: bool = False, scores: Tensor | None = None
+    ) -> Evaluation:
+        """The objective, its gradient and, on request, its Gauss-Newton curvature.
+
+        Known `scores` of a linear problem spare a pass over the features.
+        """
         if not self.model.vectorised and len(point) > 1:
             parts = [own.evaluate(row, curvature) for own, row in self._one_by_one(point)]
             return Evaluation.joined(parts)
         function = _compiled(Problem._evaluate) if self.compiled else Problem._evaluate
-        return function(self, point, curvature)
+        return function(self, point, curvature, scores)
 
-    def _evaluate(self, point: Tensor, curvature: bool) -> Evaluation:
+    def _evaluate(self, point: Tensor, curvature: bool, scores: Tensor | None) -> Evaluation:
         totals: list[Tensor] = []
-        for rows in self._blocks(point, curvature):
-            local = self.model.linearise(point, rows, curvature)
+        for rows in self._blocks(point, curvature) if scores is None else [slice(None)]:
+            if scores is None:
+                local = self.model.linearise(point, rows, curvature)
+            else:
+                assert self.linear is not None
+                local = Local(scores, self.linear.adjoint)
             u, y, weights = local.outputs, self.targets[..., rows], self.weights[:, rows]
             values, slopes = self.loss.values(u, y), self.loss.slopes(u, y) * weights[:, None]
             risk = dot(values, weights)
@@ -119,7 +131,9 @@ class Problem(Stacked):
             if curvature:
                 self.ridge.add_curvature(matrix[0])
         noise = (size + exposure) * (2 * torch.finfo(point.dtype).eps)
-        return Evaluation(point, objective, risk, size, noise, gradient, *matrix)
+        return Evaluation(
+            point, objective, risk, size, noise, gradient, matrix[0] if matrix else None, scores
+        )
 
     def with_penalty(self, at: Evaluation) -> Evaluation:
         """`at` with the non-smooth penalty in its objective. The gradient stays the smooth part's."""
@@ -207,15 +221,35 @@ class Problem(Stacked):
             weights=take_rows(self.weights, rows, 1) * scale,
         )
 
-    def for_rows(self, stride: int) -> Self:
-        """A linear problem on every `stride`-th row."""
+    def value(self, point: Tensor, scores: Tensor | None = None) -> Evaluation:
+        """A linear problem's objective alone. The gradient's place holds zeros."""
         assert self.linear is not None
-        design, weights = self.linear.design, self.weights[:, ::stride]
-        return self.replace(
-            model=self.linear.replace(design=design.replace(x=design.x[:, ::stride].contiguous())),
-            targets=self.targets[..., ::stride].contiguous(),
-            weights=weights / weights.sum(1, keepdim=True).clamp(min=1e-300),
+        scores = self.linear.scores(point) if scores is None else scores
+        risk = objective = dot(self.loss.values(scores, self.targets), self.weights)
+        if self.ridge is not None:
+            objective = risk + self.ridge.value_and_gradient(point)[0]
+        noise = 8 * torch.finfo(point.dtype).eps * objective.abs()
+        return Evaluation(point, objective, risk, objective.abs(), noise, torch.zeros_like(point))
+
+    def moved(self, at: Evaluation, point: Tensor, objective: Tensor) -> Evaluation:
+        """`at`, moved to a point whose objective is known without an evaluation."""
+        penalty = 0 if self.ridge is None else self.ridge.value_and_gradient(point)[0]
+        risk = (objective - penalty).clamp(min=self.loss.range[0])
+        return at.replace(point=point, objective=objective, risk=risk)
+
+    def slope_along(
+        self, at: Evaluation, direction: Tensor, rates: Tensor, length: Tensor
+    ) -> Tensor:
+        """A linear problem's derivative along `direction`, which moves its scores at `rates`."""
+        assert at.scores is not None
+        slopes = self.loss.slopes(
+            torch.addcmul(at.scores, length[:, None, None], rates), self.targets
         )
+        slope = dot((slopes * rates).sum(1), self.weights)
+        if self.ridge is None:
+            return slope
+        pull = self.ridge.value_and_gradient(at.point + length[:, None] * direction)[1]
+        return slope + dot(pull, direction)
 
     def headroom(self, objective: Tensor) -> Tensor:
         """The most by which the objective can still fall."""
@@ -240,10 +274,30 @@ class Problem(Stacked):
             return self.evaluate(point)
         if self.loss.shift_invariant and not self.terms:
             point = self.linear.without_common_shift(point)
-        at = self.evaluate(point)
-        silent = point.new_zeros(len(self.targets), self.outputs, self.rows)
-        worse = ~(at.objective <= dot(self.loss.values(silent, self.targets), self.weights))
-        return self.evaluate(point.masked_fill(worse[:, None], 0)) if worse.any() else at
+        some = slice(_ROWS_TO_JUDGE_A_START)
+        scores, y = self.linear.linearise(point, some, False).outputs, self.targets[..., some]
+        change = self.loss.values(scores, y) - self.loss.values(
+            torch.zeros_like(scores[: len(y)]), y
+        )
+        change = dot(change, self.weights[:, some]) / self.weights[:, some].sum(1)
+        if self.ridge is not None:
+            change = change + self.ridge.value_and_gradient(point)[0]
+        if (better := change <= 0).any():
+            point = torch.where(better[:, None], point, 0.0)
+            at = self.evaluate(point, scores=self.linear.scores(point))
+            if at.objective.isfinite().all():
+                return at
+            point = torch.where(at.objective.isfinite()[:, None], point, 0.0)
+            return self.evaluate(point, scores=self.linear.scores(point))
+        silent = point.new_zeros(len(point), self.outputs, self.rows)
+        return self.evaluate(torch.zeros_like(point), scores=silent)
+
+    def relative_curvature(self, scores: Tensor) -> Tensor:
+        """`(B,)`: the loss's mean curvature on some rows, as a share of its typical one."""
+        some = slice(None, None, self.rows // _ROWS_TO_JUDGE_A_START + 1)
+        curvatures = self.loss.curvatures(scores[..., some], self.targets[..., some])
+        mean = dot(curvatures.diagonal(dim1=1, dim2=2).mean(2), self.weights[:, some])
+        return mean / self.weights[:, some].sum(1) / self.loss.typical_curvature
 
     def separation_level(self) -> Tensor | None:
         """An objective below which every row is classified with confidence.

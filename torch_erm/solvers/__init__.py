@@ -11,6 +11,7 @@ from torch_erm.solvers.levenberg_marquardt import LevenbergMarquardt
 from torch_erm.solvers.newton import Newton
 from torch_erm.solvers.projected import ProjectedGradient, ProjectedSGD
 from torch_erm.solvers.proximal_gradient import ProximalGradient
+from torch_erm.solvers.working_set import WorkingSet
 
 __all__ = [
     "LBFGS",
@@ -26,4 +27,5 @@ __all__ = [
     "ProximalGradient",
     "Solver",
     "State",
+    "WorkingSet",
 ]

@@ -40,6 +40,9 @@ class InteriorPoint(Solver[InteriorState]):
     The residual is the duality gap over the objective.
     """
 
+    near: bool = False
+    """Whether the start is already close to the optimum."""
+
     def objection(self, problem: Problem) -> str | None:
         if problem.loss.pieces(problem.targets[..., :1]) is None:
             return "the hinge, absolute, pinball or Huber loss"
@@ -56,12 +59,18 @@ class InteriorPoint(Solver[InteriorState]):
         assert model is not None
         assert pieces is not None
         weights = problem.weights[:, None]
-        # In whitened coordinates this is the least-squares fit, which sets the scale.
-        point = model.adjoint((weights * pieces.centre).expand(len(point), -1, -1))
+        if not self.near:
+            # In whitened coordinates this is the least-squares fit, which sets the scale.
+            point = model.adjoint((weights * pieces.centre).expand(len(point), -1, -1))
         errors = model.scores(point) - pieces.centre
-        spread = (weights * errors.abs()).sum(2, keepdim=True).clamp(min=1e-100)
-        parts = torch.stack([errors.relu(), (-errors).relu()], 1) + _WELL_INSIDE * spread[:, None]
-        slacks = torch.stack([torch.zeros_like(errors) + (pieces.high - pieces.low) / 2] * 2, 1)
+        spread = _WELL_INSIDE * (weights * errors.abs()).sum(2, keepdim=True)
+        if self.near:
+            spread = errors.abs().median(2, keepdim=True).values
+        spread = spread.clamp(min=1e-100)
+        parts = torch.stack([errors.relu(), (-errors).relu()], 1) + spread[:, None]
+        # Each dual starts where its two products with the multipliers are equal.
+        shares = parts.flip(1) / parts.sum(1, keepdim=True)
+        slacks = (shares.transpose(0, 1) * (pieces.high - pieces.low)).transpose(0, 1).contiguous()
         return self._state(problem, point, slacks, parts)
 
     def step(self, problem: Problem, state: InteriorState) -> InteriorState:
@@ -101,7 +110,7 @@ class InteriorPoint(Solver[InteriorState]):
             slacks.addcmul(length, predictor.slacks) * parts.addcmul(length, predictor.parts)
         )
         centring = now * (then / now) ** 3
-        step = newton((centring - length * predictor.slacks * predictor.parts) / slacks)
+        step = newton((centring - predictor.slacks * predictor.parts) / slacks)
         length = longest(step)
         point = state.at.point + length[:, 0, 0] * step.point
         slacks, parts = slacks.addcmul(length, step.slacks), parts.addcmul(length, step.parts)

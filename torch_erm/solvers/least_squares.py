@@ -41,7 +41,7 @@ class LeastSquares(Solver[DirectState]):
         # The objective is a known parabola, so the start's value needs no pass over the data.
         offset = point - near.point
         objective = near.objective + dot(offset, near.gradient + offset / 2)
-        at = _moved(problem, near, point, objective).where(objective.isfinite(), near)
+        at = problem.moved(near, point, objective).where(objective.isfinite(), near)
         return DirectState(at=at, residual=torch.ones_like(objective), solution=near)
 
     def step(self, problem: Problem, state: DirectState) -> DirectState:
@@ -54,8 +54,9 @@ class LeastSquares(Solver[DirectState]):
             if not (residual > tol).any():
                 break
             at = problem.evaluate(point)
+        residual = residual.clamp(min=torch.finfo(residual.dtype).eps)
         done = torch.ones_like(residual, dtype=torch.bool)
-        at = _moved(problem, at, point, objective)
+        at = problem.moved(at, point, objective)
         return DirectState(at=at, residual=residual, stalled=done, solution=at)
 
 
@@ -63,8 +64,3 @@ def _whitening(problem: Problem) -> Whitening:
     assert problem.linear is not None
     assert problem.linear.whitened is not None
     return problem.linear.whitened
-
-
-def _moved(problem: Problem, at: Evaluation, point: Tensor, objective: Tensor) -> Evaluation:
-    penalty = 0 if problem.ridge is None else problem.ridge.value_and_gradient(point)[0]
-    return at.replace(point=point, objective=objective, risk=(objective - penalty).clamp(min=0))

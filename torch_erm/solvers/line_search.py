@@ -13,6 +13,15 @@ _SUFFICIENT_DECREASE = 1e-4
 _FLATTENING = 0.9
 
 
+def sufficient(
+    origin: Evaluation, trial: Evaluation, slope: Tensor, length: Tensor, new_slope: Tensor
+) -> Tensor:
+    """Armijo's condition or, where rounding hides the change, a slope that has shrunk."""
+    change = trial.objective - origin.objective
+    hidden = (change <= origin.noise) & (new_slope.abs() <= -_FLATTENING * slope)
+    return ((change < _SUFFICIENT_DECREASE * length * slope) | hidden) & new_slope.isfinite()
+
+
 def line_search(
     problem: Problem,
     at: Evaluation,
@@ -30,16 +39,14 @@ def line_search(
     slope = dot(at.gradient, direction)
     length, low = torch.ones_like(slope), torch.zeros_like(slope)
     high = torch.full_like(slope, torch.inf)
-    best, moved, origin = at, torch.zeros_like(slope, dtype=torch.bool), at
+    origin = best = at.replace(scores=None)
+    moved = torch.zeros_like(slope, dtype=torch.bool)
     for attempt in range(_TRIALS):
         trial = problem.evaluate(torch.addcmul(origin.point, length[:, None], direction))
         if visit is not None:
             visit(members, trial)
         new_slope = dot(trial.gradient, direction)
-        change, promised = trial.objective - origin.objective, length * slope
-        # Where rounding hides the change, a slope that has shrunk still shows progress.
-        hidden = (change <= origin.noise) & (new_slope.abs() <= -_FLATTENING * slope)
-        lower = ((change < _SUFFICIENT_DECREASE * promised) | hidden) & new_slope.isfinite()
+        lower = sufficient(origin, trial, slope, length, new_slope)
         done = lower & (new_slope >= _FLATTENING * slope) if wolfe else lower
         if attempt == 0 and done.all():
             return trial, done
@@ -47,6 +54,7 @@ def line_search(
         moved[members] |= lower
         low, high = torch.where(lower, length, low), torch.where(lower, high, length)
 
+        change, promised = trial.objective - origin.objective, length * slope
         parabola = (promised / (2 * (promised - change))).nan_to_num(0.0).clamp(0.1, 0.5)
         inward = torch.where(low > 0, (low + high) / 2, length * parabola)
         length = torch.where(high.isfinite(), inward, 3 * length)

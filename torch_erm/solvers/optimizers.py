@@ -43,6 +43,8 @@ class Together(Stacked):
         self.point, self.size = point.clone(), size
         self.leaf = self.point[:, :size]
         self.shares = None if len(rates) == 1 else (rates / rates[0]).to(point)
+        if factory in (optim.Adam, optim.AdamW) and size == point.shape[1] and not options:
+            options = {"fused": True}  # One kernel instead of ten, for a contiguous tensor.
         self.optimizer = factory([self.leaf], lr=float(rates[0]), **options)
 
     def update(self, batch: Problem) -> None:

@@ -11,7 +11,12 @@ _FAR = 1e4
 
 
 def follow_ray(
-    problem: Problem, at: Evaluation, direction: Tensor, gain: Tensor, initial_size: Tensor
+    problem: Problem,
+    at: Evaluation,
+    direction: Tensor,
+    gain: Tensor,
+    residual: Tensor,
+    initial_size: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Look far along Newton steps that gain nothing and yet move some score by a lot.
 
@@ -19,16 +24,18 @@ def follow_ray(
     some rows can be pushed to infinite margin. If the objective is level far along the step,
     there is no minimiser. If it is lower, an outlier hid the way, and the step is lengthened.
 
-    Returns the steps, which members have no minimiser, and which found lower ground.
+    Returns the steps, which members have no minimiser, and the residuals: a step that is still
+    long has not converged, however little it gains.
     """
     unbounded = torch.zeros_like(gain, dtype=torch.bool)
-    escaping = unbounded.clone()
-    # In whitened coordinates no score moves by much more than this.
-    bound = direction.norm(dim=1) * (problem.rows / problem.loss.typical_curvature) ** 0.5
-    suspect = (gain <= _NEGLIGIBLE_GAIN * initial_size) & (bound >= _LONG_STEP)
+    suspect = gain <= _NEGLIGIBLE_GAIN * initial_size
+    if suspect.any():
+        # In whitened coordinates no score moves by much more than this.
+        most = (problem.rows / problem.loss.typical_curvature) ** 0.5
+        suspect &= direction.norm(dim=1) * most >= _LONG_STEP
     members = suspect.nonzero()[:, 0]
     if not len(members):
-        return direction, unbounded, escaping
+        return direction, unbounded, residual
     part, here, step = problem.select(members), at.select(members), direction[members]
     assert part.linear is not None
     reach = (part.linear.scores(step).abs() * (part.weights > 0)[:, None]).amax((1, 2))
@@ -41,6 +48,8 @@ def follow_ray(
     unbounded[members] = (
         long & free & (change.abs() <= level) & (change <= here.noise + gain[members])
     )
-    escaping[members] = long & (change < -level)
-    leap = torch.where(escaping[members, None], leap, step)
-    return direction.index_copy(0, members, leap), unbounded, escaping
+    leap = torch.where((long & (change < -level))[:, None], leap, step)
+    residual = residual.index_copy(
+        0, members, torch.where(long, residual[members].clamp(min=1e-4), residual[members])
+    )
+    return direction.index_copy(0, members, leap), unbounded, residual

@@ -13,9 +13,9 @@ from torch_erm.stacked import Stacked
 from torch_erm.status import Status
 from torch_erm.training import choice, verdict
 from torch_erm.training.driver import CODE, Run
-from torch_erm.training.easier import improved_start
 from torch_erm.training.options import Options
 from torch_erm.training.starts import Starts
+from torch_erm.training.surrogate import start_from_surrogate
 from torch_erm.training.task import Task
 
 
@@ -61,8 +61,8 @@ class Batch:
 
     def solve(self) -> None:
         run = self.run
-        if self.options.solver is None:
-            run.move_start(improved_start(run.problem, self.solver, run.start, run.restarts))
+        if self.options.solver is None and run.problem.loss.surrogate is not None:
+            run.move_start(start_from_surrogate(run.problem, run.start, run.restarts))
         run.minimise(self.solver, self.budget)
 
     @property

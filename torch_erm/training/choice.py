@@ -17,10 +17,11 @@ from torch_erm.solvers import (
     Newton,
     ProximalGradient,
     Solver,
+    WorkingSet,
 )
 
 # Costs are multiplications for one step of one problem.
-_MOST_FOR_NEWTON = 5e10
+_MOST_FOR_NEWTON = 2e11
 _MOST_FOR_GAUSS_NEWTON = 2e9
 _MOST_FOR_FULL_BATCH = 2e9
 _MOST_FOR_RESTARTS = 2e8
@@ -65,7 +66,7 @@ def choose_solver(problem: Problem) -> Solver[Any]:
             (solver for solver in candidates if not solver.objection(problem)), FirstOrder()
         )
     if problem.linear:
-        candidates += [LeastSquares(), InteriorPoint()]
+        candidates += [LeastSquares(), WorkingSet(), InteriorPoint()]
         if problem.curvature_cost <= _MOST_FOR_NEWTON and _loss_curves(problem):
             candidates.append(Newton())
     elif problem.curvature_cost <= _MOST_FOR_GAUSS_NEWTON and _loss_curves(problem):

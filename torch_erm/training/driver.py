@@ -86,10 +86,6 @@ class Run:
     def move_start(self, start: Tensor) -> None:
         self.start = self.outcome.point = start
 
-    def converged(self) -> Tensor:
-        status = self.outcome.status
-        return (status == CODE[Status.OPTIMAL]) | (status == CODE[Status.STATIONARY])
-
     def minimise(self, solver: Solver[Any], max_steps: int) -> None:
         members = torch.arange(len(self.start), device=self.start.device)
         self._stage(solver, members, max_steps, contest=True)

@@ -110,5 +110,5 @@ def show_progress(bar: ProgressBar, now: Progress, prefix: str = "") -> None:
 
 def _essentials(progress: Progress) -> State:
     """The state without the solver's matrices."""
-    at = progress.state.at.replace(curvature=None, gradient=None)
+    at = progress.state.at.replace(curvature=None, gradient=None, scores=None)
     return State(at=at, residual=progress.state.residual)

@@ -1,0 +1,81 @@
+"""Many 3→4→1 nets, 1,000 Adam steps each, against torch.func.vmap and tuned JAX."""
+
+import jax
+import jax.numpy as jnp
+import torch
+
+import torch_erm as erm
+from scripts.benchmarks.measure import extra_megabytes, report, timed
+
+STEPS, RATE = 1000, 1e-2
+
+
+def with_vmap(net, xs, ys):
+    params = {
+        name: p.detach().expand(len(xs), *p.shape).clone().requires_grad_()
+        for name, p in net.named_parameters()
+    }
+    optimizer = torch.optim.Adam(params.values(), RATE, foreach=True)
+    forward = torch.func.vmap(lambda own, x: torch.func.functional_call(net, own, (x,)))
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        (forward(params, xs)[..., 0] - ys).square().mean(1).sum().backward()
+        optimizer.step()
+    return (forward(params, xs)[..., 0] - ys).square().mean().item()
+
+
+@jax.jit
+def with_jax(params, xs, ys):
+    """`xs` has examples on its last axis."""
+
+    def risk(params, x, y):
+        inner, shift, outer, bias = params
+        return jnp.mean(((outer @ jax.nn.relu(inner @ x + shift[:, None]))[0] + bias - y) ** 2)
+
+    def train(x, y):
+        def step(state, t):
+            params, first, second = state
+            slopes = jax.grad(risk)(params, x, y)
+            first = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, first, slopes)
+            second = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, second, slopes)
+
+            def moved(p, m, v):
+                return p - RATE * m / (1 - 0.9**t) / (jnp.sqrt(v / (1 - 0.999**t)) + 1e-8)
+
+            return (jax.tree.map(moved, params, first, second), first, second), None
+
+        zeros = jax.tree.map(jnp.zeros_like, params)
+        counts = jnp.arange(1, STEPS + 1, dtype=jnp.float32)
+        return risk(jax.lax.scan(step, (params, zeros, zeros), counts)[0][0], x, y)
+
+    return jax.vmap(train)(xs, ys).mean()
+
+
+def compare(fits, rows, target=None):
+    torch.manual_seed(0)
+    net, xs = erm.ReLUNet(3, 4, 1), torch.randn(fits, rows, 3)
+    ys = ((xs @ torch.randn(fits, 3, 4)).relu() @ torch.randn(fits, 4, 1))[..., 0]
+    ys, work = ys + 0.1 * torch.randn_like(ys), f"{fits:,} nets on {rows:,} points"
+    solver = erm.solvers.FirstOrder(torch.optim.Adam, RATE, STEPS)
+    in_jax = jax.tree.map(
+        lambda t: jnp.asarray(t.detach().numpy()), (list(net.parameters()), xs.mT, ys)
+    )
+
+    for name, compiled, peer in [
+        ("vmap", False, lambda: with_vmap(net, xs, ys)),
+        ("JAX", True, lambda: float(with_jax(*in_jax))),
+    ]:
+
+        def fit(compiled=compiled):
+            data = erm.Each(xs), erm.Each(ys)
+            return erm.fit_many(net, erm.losses.squared, data, solver=solver, compile=compiled)
+
+        (result, cold, ours), (risk, _, seconds) = timed(fit, 2), timed(peer, 2)
+        note = f"cold {cold:.1f} s, {extra_megabytes(fit):.0f} MB, risk {result.train_risk.mean():.4f} and {risk:.4f}"
+        report(f"{work}, {'compiled' if compiled else 'eager'}", ours, name, seconds, target, note)
+
+
+def main():
+    compare(256, 256, target=2)
+    compare(26, 256)
+    compare(2560, 256)
