@@ -21,10 +21,10 @@ def compare(rows, columns, rho=0.5, smallest=1e-3, target=None):
         w = torch.as_tensor(weights)
         return (w @ x.T - y).square().mean(1) + 2 * torch.tensor(alphas) * w.abs().sum(1)
 
-    def fit():
+    def fit(**options):
         penalty = erm.penalties.L1(erm.Each(2 * alphas))
         return erm.fit_many(
-            erm.Affine(columns, bias=False), erm.losses.squared, (x, y), penalty=penalty
+            erm.Affine(columns, bias=False), erm.losses.squared, (x, y), penalty=penalty, **options
         )
 
     def with_skglm(tol):
@@ -33,8 +33,8 @@ def compare(rows, columns, rho=0.5, smallest=1e-3, target=None):
     def with_scikit_learn(tol):
         return lasso_path(by_column, y.numpy(), alphas=alphas, tol=tol, max_iter=10**6)[1].T
 
-    best = objectives(with_scikit_learn(1e-11))
     fits, cold, ours = timed(fit, 3)
+    best = objectives(fit(tol=1e-9).params["weight"][:, 0])
     note = costs(fit, cold, (fits.objective / best - 1).max())
     for name, solve, goal in [
         ("skglm", with_skglm, target),

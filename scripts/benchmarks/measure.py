@@ -7,6 +7,8 @@ from pathlib import Path
 
 import torch
 
+_PATIENCE_SECONDS = 3
+
 
 def timed(function, repeats=5):
     """The last result, the first call's seconds, and the least seconds of the later calls."""
@@ -59,11 +61,19 @@ def fastest_accurate(candidates, excess, limit, repeats=3):
     """
     found = []
     for name, solve in candidates.items():
-        for tol in (10.0**-power for power in range(1, 13)):
-            if (error := excess(solve(tol))) <= limit:
+        solve(1.0)  # Some peers compile on their first call.
+        for tol in (10.0**-power for power in range(2, 13)):
+            began = time.perf_counter()
+            answer = solve(tol)
+            seconds, error = time.perf_counter() - began, excess(answer)
+            if error <= limit or seconds > _PATIENCE_SECONDS:
                 break
-        label = f"{name} (tol {tol:g}{'' if error <= limit else f', only within {error:.0e}'})"
-        found.append((error > limit, timed(lambda f=solve, t=tol: f(t), repeats)[2], label))
+        label = (
+            f"{name} (tol {tol:g}{'' if error <= limit else f', stopped at excess {error:.0e}'})"
+        )
+        if seconds <= _PATIENCE_SECONDS:
+            seconds = timed(lambda f=solve, t=tol: f(t), repeats)[2]
+        found.append((error > limit, seconds, label))
     _, seconds, label = min(found)
     return label, seconds
 

@@ -11,6 +11,8 @@ from torch_erm.penalties.base import Constraint, Penalty, Regulariser
 class _Own(Regulariser):
     """Calls the user's methods on one `(Q,)` vector at a time, so they need no batching."""
 
+    differentiable = False
+
     def __init__(self, own: Any) -> None:
         super().__init__(getattr(own, "on", None))
         self.own, self.convex = (own,), bool(getattr(own, "convex", False))

@@ -19,6 +19,8 @@ On = str | Iterable[str] | None
 
 class Regulariser(Stacked):
     convex = True
+    differentiable = True
+    """Whether autograd can follow `nearest` and `cost`."""
     separable = False
     """Whether each coefficient is treated alone, so that each may have its own step."""
 

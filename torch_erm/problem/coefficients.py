@@ -1,5 +1,6 @@
 """The coefficients that a penalty sees, as a linear map of the solver's coordinates."""
 
+import functools
 from dataclasses import dataclass
 
 import torch
@@ -42,6 +43,11 @@ class Piece(Stacked):
         flat = self.positions.flatten()
         first, unbroken = int(flat[0]), bool((flat.diff() == 1).all())
         self.stretch = slice(first, first + len(flat)) if unbroken else None
+
+    @functools.cached_property
+    def gram(self) -> Tensor:
+        assert self.matrix is not None
+        return self.matrix.mT @ self.matrix
 
     def _where(self) -> Tensor | slice:
         return self.stretch or self.positions.flatten()
@@ -136,7 +142,7 @@ class Coefficients(Stacked):
                 diagonal = curvature.diagonal(dim1=1, dim2=2)
                 diagonal[:, index] += (strength[:, None, None] * factor**2).to(curvature.dtype)
                 continue
-            gram = (strength[:, None, None] * (piece.matrix.mT @ piece.matrix))[:, None]
+            gram = (strength[:, None, None] * piece.gram)[:, None]
             if piece.factor is not None:
                 gram = gram * piece.factor[..., None] * piece.factor[..., None, :]
             if index.shape == (1, self.point_size) and piece.factor is None:

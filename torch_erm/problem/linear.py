@@ -127,7 +127,12 @@ class LinearModel(Model):
         if self.whitened.triangular:
             return torch.linalg.solve_triangular(basis.mT, both, upper=False, left=False).flatten(1)
         # Weights outside the span of the basis are moved into it.
-        return times(both, torch.linalg.pinv(basis).mT).flatten(1)
+        lengths = basis.norm(dim=1, keepdim=True).clamp(min=1e-150)
+        unit = basis / lengths
+        gram = unit.mT @ unit
+        gram.diagonal(dim1=1, dim2=2).add_(1e-14)
+        found = torch.linalg.solve_ex(gram, times(both, unit).mT).result.mT
+        return (found / lengths).nan_to_num(0.0, 0.0, 0.0).flatten(1)
 
     def rows_per_block(self, members: int, curvature: bool) -> int:
         return self.design.block_rows(

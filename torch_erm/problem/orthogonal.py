@@ -22,12 +22,17 @@ class RowSpace(NamedTuple):
     basis: Tensor
     transform: Tensor | None
     condition: float
+    orthogonal: bool = False
+    """Whether the columns of `basis` are orthogonal to each other as well."""
 
     @classmethod
     def of(
         cls, design: Design, weights: Tensor, matrix: Tensor | None, exempt: int, eps: float
     ) -> "RowSpace":
         """Span the solutions of least norm, which is where every ridge optimum lies too."""
+        is_wide = matrix is None and design.rows < design.width
+        if is_wide and (space := cls._from_kernel(design, weights[0], exempt, eps)):
+            return space
         factor = triangular_factor(design, weights)[0]
         magnitude = _norms(factor.T)
         if design.shift is not None:
@@ -39,10 +44,35 @@ class RowSpace(NamedTuple):
         basis, condition = _row_space_basis(factor[exempt:, exempt:], magnitude, transform, eps)
         return cls(factor[0] if exempt else None, basis, transform, condition)
 
+    @classmethod
+    def _from_kernel(
+        cls, design: Design, weights: Tensor, exempt: int, eps: float
+    ) -> "RowSpace | None":
+        """From the rows' inner products, if the rows are clearly independent."""
+        rows = design.block(slice(None), torch.float64)[0, weights > 0]
+        weights = weights[weights > 0]
+        means = weights @ rows / weights.sum()
+        centred = (rows[:, exempt:] - exempt * means[exempt:]) * weights.sqrt()[:, None]
+        kernel = centred @ centred.T
+        if len(kernel) <= exempt or not kernel.isfinite().all():
+            return None
+        # Centring takes away exactly one direction.
+        values, vectors = (part[..., exempt:] for part in torch.linalg.eigh(kernel))
+        offsets = (
+            0 if design.shift is None else weights.sum() * design.shift.double().square().sum()
+        )
+        if not values[0] > max(1e-8 * values[-1], eps**2 * (values[-1] + offsets)):
+            return None
+        row = means * weights.sum().sqrt() if exempt else None
+        condition = float(values[-1] / values[0]) ** 0.5
+        return cls(row, centred.T @ (vectors / values), None, condition, orthogonal=True)
+
     def whitened(self, strength: float) -> tuple[Tensor, float]:
         """The `(width, rank)` basis for this penalty, and its condition number."""
-        row, basis, transform, condition = self
-        if strength and basis.shape[1]:
+        row, basis, transform, condition, orthogonal = self
+        if orthogonal:
+            basis = basis / (1 + strength * basis.square().sum(0)).sqrt()
+        elif strength and basis.shape[1]:
             coefficients = basis if transform is None else transform @ basis
             identity = torch.eye(basis.shape[1], dtype=basis.dtype, device=basis.device)
             stacked = torch.cat([math.sqrt(strength) * coefficients, identity])

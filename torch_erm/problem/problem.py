@@ -12,6 +12,7 @@ from torch import Tensor
 from torch_erm.losses import Loss, Target
 from torch_erm.problem.coefficients import Ridge, Term
 from torch_erm.problem.design import row_blocks
+from torch_erm.problem.layout import Params
 from torch_erm.problem.linear import LinearModel
 from torch_erm.problem.model import Local, Model, take_rows
 from torch_erm.stacked import Stacked, dot
@@ -135,12 +136,23 @@ class Problem(Stacked):
             point, objective, risk, size, noise, gradient, matrix[0] if matrix else None, scores
         )
 
+    def absorbed(self) -> "Problem":
+        """The same minimum without `terms`, for solvers that cope with kinks."""
+        if not self.terms:
+            return self
+        whole = object.__new__(_Absorbed)
+        whole.__dict__ = self.__dict__ | {"penalty": None, "constraint": None, "original": self}
+        return whole
+
     def with_penalty(self, at: Evaluation) -> Evaluation:
         """`at` with the non-smooth penalty in its objective. The gradient stays the smooth part's."""
         if self.penalty is None:
             return at
         value = self.penalty.value(at.point)
         return at.replace(objective=at.objective + value, size=at.size + value.abs())
+
+    def parameters(self, point: Tensor) -> Params:
+        return self.model.decode(self.feasible(point))
 
     def feasible(self, point: Tensor) -> Tensor:
         return point if self.constraint is None else self.constraint.nearest(point, point[:1, :1])
@@ -165,12 +177,17 @@ class Problem(Stacked):
     def curvature_at(self, scores: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
         """A linear problem's Hessian where its outputs are `scores`, multiplied in `dtype`."""
         assert self.linear is not None
+        members = len(scores)
+        if self.loss.quadratic and len(self.weights) == len(self.linear.design.x) == 1:
+            scores = scores[:1]  # Shared rows then have the same curvature in every problem.
 
         def of_rows(rows: slice) -> Tensor:
-            own = self.loss.curvatures(scores[..., rows], self.targets[..., rows])
+            own = self.loss.curvatures(scores[..., rows], self.targets[: len(scores), :, rows])
             return own * self.weights[:, None, None, rows]
 
-        matrix = self.linear.curvature(of_rows, len(scores), dtype)
+        matrix = (
+            self.linear.curvature(of_rows, len(scores), dtype).expand(members, -1, -1).contiguous()
+        )
         if self.ridge is not None:
             self.ridge.add_curvature(matrix)
         return matrix
@@ -308,3 +325,32 @@ class Problem(Stacked):
             return None
         level = 1e-3 * torch.where(self.weights > 0, self.weights, 1.0).amin(1)
         return level if self.ridge is None else level * (self.ridge.strength == 0)
+
+
+class _Absorbed(Problem):
+    """The whole objective at the nearest feasible point, plus a charge for the distance to it."""
+
+    original: Problem
+
+    def evaluate(
+        self, point: Tensor, curvature: bool = False, scores: Tensor | None = None
+    ) -> Evaluation:
+        problem = self.original
+        with torch.enable_grad():
+            leaf = point.detach().requires_grad_()
+            nearest = problem.feasible(leaf)
+            charge = (leaf - nearest).norm(dim=1) * problem.baseline()
+        at = problem.with_penalty(problem.evaluate(nearest.detach()))
+        gradient = at.gradient
+        if problem.penalty is not None:
+            gradient = gradient + problem.penalty.subgradient(at.point)
+        (gradient,) = torch.autograd.grad(
+            [nearest, charge], leaf, [gradient, torch.ones_like(charge)]
+        )
+        return at.replace(point=point, objective=at.objective + charge.detach(), gradient=gradient)
+
+    def sensible_start(self, point: Tensor) -> Evaluation:
+        return self.evaluate(point)
+
+    def separation_level(self) -> None:
+        return None

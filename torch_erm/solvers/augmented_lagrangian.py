@@ -93,12 +93,21 @@ class AugmentedLagrangian(Solver[LagrangianState]):
             if problem.loss.target is Target.REAL:
                 curvature = ones * problem.loss.lipschitz**2 / problem.baseline().clamp(min=1e-100)
         multipliers = [torch.zeros_like(term.coefficients.apply(point)) for term in problem.terms]
+        tightness = ones
+        if duals is None and len(problem.terms) == 1 and problem.terms[0].coefficients.diagonal:
+            # At the optimum the multipliers balance the gradient, so a good start gives good ones.
+            coefficients = problem.terms[0].coefficients
+            factors = coefficients.apply(torch.ones_like(point))
+            multipliers, tightness = (
+                [-coefficients.apply(at.gradient) / factors.square()],
+                100 * ones,
+            )
         reaches = [_reach(term, point) for term in problem.terms]
         return LagrangianState(
             at=at,
             residual=ones,
             point=point,
-            envelopes=Envelopes(ones, curvature, duals, multipliers, reaches),
+            envelopes=Envelopes(tightness, curvature, duals, multipliers, reaches),
             inner_steps=0 * ones,
             idle_rounds=0 * ones,
             round_residual=ones * torch.inf,

@@ -1,7 +1,7 @@
 """Quasi-Newton descent, for smooth objectives and for those with kinks."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -19,7 +19,7 @@ _MOST_FOR_FULL_MEMORY = 1000
 _DEFAULT_PAIRS = 20
 _CHECK_EVERY = 10
 _SLOW = 100
-_MOST_FAILURES = 30
+_MOST_FAILURES = 50
 
 
 @dataclass(kw_only=True)
@@ -41,14 +41,23 @@ class LBFGS(Solver[QuasiNewtonState]):
     parameters keeps them all, which is BFGS, and a larger one keeps 20.
 
     The residual is the least norm of a convex combination of nearby gradients, so it also
-    vanishes at a minimum that lies on a kink.
+    vanishes at a minimum that lies on a kink. Constraints and non-smooth penalties are treated as
+    further kinks.
     """
 
     memory: int | None = None
+    proximal: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if self.memory is not None:
             whole_number("memory", self.memory)
+
+    def objection(self, problem: Problem) -> str | None:
+        if not all(term.regulariser.differentiable for term in problem.terms):
+            return "a built-in penalty and constraint"
+        if problem.constraint is not None and not problem.constraint.coefficients.diagonal:
+            return "a constraint on the parameters themselves, which a Polynomial's is not"
+        return super().objection(problem)
 
     def tolerance(self, problem: Problem) -> Tolerance:
         return first_order_tolerance(problem)
@@ -57,11 +66,12 @@ class LBFGS(Solver[QuasiNewtonState]):
         return 10_000 if problem.model.size <= _MOST_FOR_FULL_MEMORY else 3000
 
     def start(self, problem: Problem, point: Tensor, tol: float) -> QuasiNewtonState:
+        problem = problem.absorbed()
         at = problem.sensible_start(point)
         yardstick, metric = Yardstick.at(problem, at)
         memory = self._blank_memory(yardstick, metric)
         size = point.shape[1]
-        trail = Trail.starting(at, min(2 * size + 20, 400 if size <= _MOST_FOR_FULL_MEMORY else 30))
+        trail = Trail.starting(at, min(4 * size + 20, 500 if size <= _MOST_FOR_FULL_MEMORY else 30))
         direction = -memory.times(at.gradient)
         return QuasiNewtonState(
             at=at,
@@ -76,7 +86,9 @@ class LBFGS(Solver[QuasiNewtonState]):
         )
 
     def step(self, problem: Problem, state: QuasiNewtonState) -> QuasiNewtonState:
+        problem = problem.absorbed()
         before, trail, yardstick = state.at, state.trail, state.yardstick
+        trail.advance()
         at, moved = line_search(problem, before, state.direction, wolfe=True, visit=trail.add)
         memory = state.memory.update(at.point - before.point, at.gradient - before.gradient)
         direction = -memory.times(at.gradient)

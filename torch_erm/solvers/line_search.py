@@ -28,12 +28,12 @@ def line_search(
     direction: Tensor,
     *,
     wolfe: bool,
-    visit: Callable[[Tensor, Evaluation], None] | None = None,
+    visit: Callable[[Tensor, Evaluation, Tensor], None] | None = None,
 ) -> tuple[Evaluation, Tensor]:
     """Step along `direction`. Return the new evaluation and which members found a step.
 
     `wolfe` adds the weak Wolfe condition, which, unlike the strong one, can be met across a kink.
-    `visit` is shown the members and the evaluation of every trial.
+    `visit` is shown each trial's members, its evaluation, and which are past the minimum.
     """
     members = torch.arange(len(direction), device=direction.device)
     slope = dot(at.gradient, direction)
@@ -43,10 +43,10 @@ def line_search(
     moved = torch.zeros_like(slope, dtype=torch.bool)
     for attempt in range(_TRIALS):
         trial = problem.evaluate(torch.addcmul(origin.point, length[:, None], direction))
-        if visit is not None:
-            visit(members, trial)
         new_slope = dot(trial.gradient, direction)
         lower = sufficient(origin, trial, slope, length, new_slope)
+        if visit is not None:
+            visit(members, trial, new_slope > 0)
         done = lower & (new_slope >= _FLATTENING * slope) if wolfe else lower
         if attempt == 0 and done.all():
             return trial, done

@@ -27,6 +27,7 @@ _CHEAP = 2e7
 """Multiplications below which a fresh Hessian costs less than one more step."""
 _QUICK = 0.15
 """While each step shrinks the residual by this factor, an old estimate of the Hessian serves."""
+_SIZE_PER_STEP = 25
 _PAIRS = 6
 
 
@@ -125,9 +126,17 @@ class Newton(Solver[NewtonState]):
                 share = problem.relative_curvature(at.scores).nan_to_num(1.0).clamp(min=1e-3)
                 inverse = inverse.replace(shape=(1 / share)[:, None])
             direction, gain, residual = self._predict(problem, at, inverse)
-            slow = ~(residual <= _QUICK * old.residual)
-            # No verdict rests on an estimate that has not just shown itself to be good.
-            doubtful = (residual <= old.tol) & (slow | (not trusted))
+            ratio = (residual / old.residual).nan_to_num(0.0)
+            # The steps still needed at this pace, against those that a Hessian would cost.
+            remaining = (old.tol / residual).log() / ratio.clamp(max=0.99).log()
+            slow = (ratio > _QUICK) & (remaining > problem.model.size / _SIZE_PER_STEP)
+            # No verdict rests on an estimate that has not just shown itself to be good. Without a
+            # penalty, a modest pace may be the tail of a loss that has no minimiser.
+            doubtful = (residual <= old.tol) & (
+                (ratio > (_QUICK if problem.ridge is None else 0.5)) | (not trusted)
+            )
+            # The last step is taken unchecked, and gains less where the pace is modest.
+            residual = residual * (ratio / _QUICK).clamp(1, 10)
             failed = moved is not None and not trusted
             fresh = failed or bool(doubtful.any()) or 2 * int(slow.sum()) > len(slow)
         if fresh:

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from torch_erm.problem.problem import Evaluation, Problem
+from torch_erm.solvers import face_newton
 from torch_erm.solvers.augmented_lagrangian import AugmentedLagrangian
 from torch_erm.solvers.base import Solver, State, Tolerance
 from torch_erm.solvers.composite import first_order_gap, relative_gap
+from torch_erm.solvers.lbfgs import LBFGS
 from torch_erm.stacked import dot
 
 _MEMORY = 10
-_PATIENCE = 300
 
 
 @dataclass(kw_only=True)
@@ -25,14 +26,15 @@ class ProximalState(State):
     """`(B, P)`: each coordinate's share of the step length."""
     coefficient_shape: Tensor
     """The same for the regulariser's coefficients."""
+    tol: float
     steps: int
 
 
 @dataclass(frozen=True)
 class ProximalGradient(Solver[ProximalState]):
-    """One gradient and one proximal map per step, with no factorisation.
+    """One gradient and one proximal map per step.
 
-    Where conditioning makes it slow, it hands a linear problem to `AugmentedLagrangian`.
+    Where it is slow, it hands a linear problem to `AugmentedLagrangian`, and others to `LBFGS`.
     """
 
     proximal: ClassVar[bool] = True
@@ -56,8 +58,8 @@ class ProximalGradient(Solver[ProximalState]):
         return 20_000
 
     def successor(self, problem: Problem) -> Solver[Any] | None:
-        exact = AugmentedLagrangian()
-        return None if exact.objection(problem) else exact
+        candidates: list[Solver[Any]] = [AugmentedLagrangian()] if problem.linear else [LBFGS()]
+        return next((solver for solver in candidates if not solver.objection(problem)), None)
 
     def start(self, problem: Problem, point: Tensor, tol: float) -> ProximalState:
         if problem.linear is not None:
@@ -75,6 +77,7 @@ class ProximalGradient(Solver[ProximalState]):
             recent=at.objective[:, None].repeat(1, _MEMORY),
             shape=shape,
             coefficient_shape=wanted,
+            tol=tol,
             steps=0,
         )
 
@@ -100,7 +103,18 @@ class ProximalGradient(Solver[ProximalState]):
         lost_in_rounding = ~move.any(1) & (_resolution(at, lengths) > 1e-9 * at.size)
         residual = torch.where(accepted & ~lost_in_rounding, residual, state.residual)
         at, steps = trial.where(accepted, at), state.steps + 1
-        slow = steps == _PATIENCE and self.successor(problem) is not None
+        if steps % _face_interval(problem) == 0 and face_newton.applies_to(problem):
+            term, ones = problem.terms[0], torch.ones_like(point)
+            before = term.coefficients.apply(state.at.point - lengths * state.at.gradient)
+            kept = term.regulariser.jacobian(before, length * state.coefficient_shape)
+            kept = term.coefficients.assign(ones, kept * term.coefficients.apply(ones))
+            better = face_newton.face_step(problem, trial, change - pull, kept, lengths)
+            improved = (better.objective < at.objective) & (residual > state.tol)
+            at = better.where(improved, at)
+            state = state.replace(
+                recent=torch.where(improved[:, None], at.objective[:, None], state.recent)
+            )
+        slow = steps == _patience(problem) and self.successor(problem) is not None
         return state.replace(
             at=at,
             residual=residual,
@@ -109,6 +123,19 @@ class ProximalGradient(Solver[ProximalState]):
             recent=torch.cat([state.recent[:, 1:], at.objective[:, None]], 1),
             steps=steps,
         )
+
+
+def _face_interval(problem: Problem) -> int:
+    """About as many steps as cost the same as one Newton step on a face."""
+    return max(min(problem.model.size, problem.rows) // 6, 20)
+
+
+def _patience(problem: Problem) -> int:
+    """The steps that cost about as much as the factorisations of the successor would."""
+    size = problem.model.size
+    if not problem.linear:
+        return 300
+    return min(max(int(4 * size * (1 + size / problem.rows)), 100), 15_000)
 
 
 def _resolution(at: Evaluation, lengths: Tensor) -> Tensor:

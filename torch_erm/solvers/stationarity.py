@@ -68,14 +68,18 @@ class Trail(Stacked):
     @classmethod
     def starting(cls, at: Evaluation, length: int) -> "Trail":
         points = at.point.new_full((len(at.point), length, at.point.shape[1]), torch.inf)
-        trail = cls(points, torch.zeros_like(points), torch.zeros_like(at.size, dtype=torch.long))
-        trail.add(torch.arange(len(points), device=points.device), at)
-        return trail
+        points[:, 0] = at.point
+        gradients = at.gradient[:, None].repeat(1, length, 1)
+        return cls(points, gradients, torch.zeros_like(at.size, dtype=torch.long))
 
-    def add(self, members: Tensor, at: Evaluation) -> None:
-        slots = self.cursor[members]
+    def advance(self) -> None:
+        """Make room for one more line search."""
+        self.cursor = self.cursor + 2
+
+    def add(self, members: Tensor, at: Evaluation, past: Tensor) -> None:
+        """Of a search, keep the last trial on each side of the minimum. The rest add nothing."""
+        slots = (self.cursor[members] + past) % self.points.shape[1]
         self.points[members, slots], self.gradients[members, slots] = at.point, at.gradient
-        self.cursor[members] = (slots + 1) % self.points.shape[1]
 
     def nearby(self, at: Evaluation, yardstick: Yardstick, tol: float) -> Tensor:
         """`(B, K)`: the points so close that, on a parabola, they would all count as converged."""

@@ -78,7 +78,7 @@ class Batch:
 
     def best_so_far(self) -> Solution:
         statement, outcome = self.task.statement, self.run.outcome.select(self.run.winners())
-        decoded, dtypes = self.problem.model.decode(outcome.point), statement.layout.dtypes
+        decoded, dtypes = self.problem.parameters(outcome.point), statement.layout.dtypes
         params = {name: value.to(dtypes[name]) for name, value in decoded.items()}
         # Weights can be finite in the solver's float64 and yet overflow the module's dtype.
         finite = statement.layout.flatten(params, torch.float64).isfinite().all(1)

@@ -32,15 +32,7 @@ def minibatch_default(statement: Statement) -> Solver[Any] | None:
     """Adam, where training is random or a pass over the data is too dear for a line search."""
     rows, size = statement.train.rows, statement.layout.size
     large = size > MAX_DENSE_SIZE and rows * size > _MOST_FOR_FULL_BATCH
-    # On a network, a proximal step can deal with one non-smooth part at most.
-    penalty, loss = statement.penalty, statement.loss
-    kinks = [
-        statement.constraint is not None,
-        penalty is not None and not penalty.quadratic,
-        loss.kinked,
-    ]
-    awkward = statement.proximal and sum(kinks) > 1
-    if statement.structure.stochastic or ((large or awkward) and not statement.structure.linear):
+    if statement.structure.stochastic or (large and not statement.structure.linear):
         batch = 128 if rows > 1000 else 32
         epochs = min(max(10_000 * batch // rows, 20), 500)
         return _DefaultAdam(torch.optim.Adam, lr=1e-3, epochs=epochs, batch_size=batch)
@@ -61,7 +53,7 @@ class _DefaultAdam(FirstOrder):
 def choose_solver(problem: Problem) -> Solver[Any]:
     candidates: list[Solver[Any]] = []
     if problem.terms:
-        candidates += [ProximalGradient(), AugmentedLagrangian()]
+        candidates += [ProximalGradient(), AugmentedLagrangian(), LBFGS()]
         return next(
             (solver for solver in candidates if not solver.objection(problem)), FirstOrder()
         )

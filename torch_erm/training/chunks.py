@@ -70,9 +70,10 @@ def _entries_per_fit(s: Statement, solver: Solver[Any] | None) -> int:
         return entries + (not s.structure.linear) * 3 * rows * activations_per_row(
             s.module, s.train.x[0]
         )
-    if s.structure.linear and s.proximal and s.loss.smooth:
-        # Proximal steps need no matrix. Those that hand over need one, for a short while.
-        return entries + 2 * min(size, MAX_DENSE_SIZE) ** 2
+    if s.structure.linear and s.proximal:
+        one_part = s.constraint is None or s.penalty is None or s.penalty.quadratic
+        matrix_free = solver is None and s.loss.smooth and one_part and not s.structure.learners
+        return entries + 30 * size + (not matrix_free) * 5 * min(size, MAX_DENSE_SIZE) ** 2
     if s.structure.linear:
         factorised = width * min(width, rows)
         ill_conditioned_copy = rows * min(width, rows)

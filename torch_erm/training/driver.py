@@ -19,6 +19,7 @@ STATUSES = list(Status)
 CODE = {status: code for code, status in enumerate(STATUSES)}
 _RUNNING, _DROPPED = -1, -2
 
+_MATRIX_ENTRIES = 2**23
 _BLOW_UP = 1e4
 _LOOKS_PER_DOUBLING = 16
 _PACE_WINDOW = 4
@@ -96,7 +97,10 @@ class Run:
             stalled = winners[self.outcome.status[winners] == CODE[Status.STALLED]]
             if not len(stalled):
                 break
-            self._stage(solver := successor, stalled, max_steps, contest=False)
+            # A successor may form matrices that the first solver, and so the chunk, did not need.
+            for some in stalled.split(max(_MATRIX_ENTRIES // self.start.shape[1] ** 2, 1)):
+                self._stage(successor, some, max_steps, contest=False)
+            solver = successor
 
     def _retry_near_winners(
         self, vary: Vary, solver: Solver[Any], members: Tensor, max_steps: int

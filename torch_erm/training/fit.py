@@ -99,7 +99,7 @@ def fit(
 def _train(model: nn.Module, batch: Batch, log: RunLog | None) -> tuple[Result, str | None]:
     """Run the solver, and hand its weights to `model` however it ends."""
     task, problem, run = batch.task, batch.problem, batch.run
-    recorder = Recorder(task, problem.model, run.restarts, log)
+    recorder = Recorder(task, problem, run.restarts, log)
     run.observers.append(recorder)
     try:
         batch.solve()

@@ -4,7 +4,7 @@ import torch
 
 from torch_erm.losses import Loss
 from torch_erm.problem.layout import Params, load, named_tensors
-from torch_erm.problem.model import Model
+from torch_erm.problem.problem import Problem
 from torch_erm.problem.statement import Sample
 from torch_erm.reporting.progress import ProgressBar
 from torch_erm.reporting.record import Record
@@ -23,8 +23,8 @@ class Recorder:
     winner's are measured, at the end.
     """
 
-    def __init__(self, task: Task, model: Model, restarts: int, log: RunLog | None) -> None:
-        self.task, self.model, self.log, self.alone = task, model, log, restarts == 1
+    def __init__(self, task: Task, problem: Problem, restarts: int, log: RunLog | None) -> None:
+        self.task, self.problem, self.log, self.alone = task, problem, log, restarts == 1
         self.tensors = named_tensors(task.statement.module)
         self.records: list[Record] = []
         self.kept: list[tuple[Progress, list[Record] | None]] = []
@@ -42,7 +42,7 @@ class Recorder:
             return
         if self.alone:
             self.add(self._record(waiting, 0))
-        elif self.model.size <= _MOST_TO_KEEP:
+        elif self.problem.model.size <= _MOST_TO_KEEP:
             self.kept.append((waiting, None))
         else:
             records = [self._record(waiting, index) for index in range(len(waiting.members))]
@@ -91,7 +91,7 @@ class Recorder:
             [at.objective[index], at.risk[index], progress.state.residual[index]]
         ).tolist()
         measured = self.task.metrics or self.task.test is not None
-        params = self.model.decode(at.point[index, None]) if measured else {}
+        params = self.problem.parameters(at.point[index, None]) if measured else {}
         return self.measure(params, step, risk, objective - risk, residual)
 
     def add(self, record: Record) -> None:

@@ -1,0 +1,83 @@
+"""A Newton step in the coordinates that a separable regulariser leaves free."""
+
+import torch
+from torch import Tensor
+
+from torch_erm.problem.problem import Evaluation, Problem
+from torch_erm.solvers.linear_algebra import damped_cholesky, diagonal
+
+_MOST_FREE = 1500
+_LENGTHS = (1.0, 0.3, 0.05)
+
+
+def applies_to(problem: Problem) -> bool:
+    return problem.convex and problem.outputs == 1 and problem.terms[0].regulariser.separable
+
+
+def face_step(
+    problem: Problem, at: Evaluation, subgradient: Tensor, kept: Tensor, lengths: Tensor
+) -> Evaluation:
+    """A better evaluation where there is one. Conditioning does not slow this step.
+
+    `kept` is the derivative of the proximal map that gave `at`, for step `lengths`: zero for a
+    coordinate that sits on a kink or a bound.
+    """
+    model, term = problem.linear, problem.terms[0]
+    assert model is not None
+    scores = model.scores(at.point)
+    curvatures = problem.loss.curvatures(scores, problem.targets)[:, 0, 0] * problem.weights
+    extra = (1 / kept - 1) / lengths
+    penalised = term.coefficients.adjoint(term.coefficients.apply(torch.ones_like(at.point))) != 0
+    if problem.ridge is not None:
+        extra = extra + problem.ridge.value_and_gradient(torch.ones_like(at.point))[1]
+    x, direction = model.design.x, torch.zeros_like(at.point)
+    shared = None
+    if (
+        problem.loss.quadratic
+        and len(x) == len(problem.weights) == 1
+        and x.shape[2] <= 2 * x.shape[1]
+    ):
+        shared = model.design.gram(curvatures[:1], torch.float64)[0]
+    for member in range(len(direction)):
+        free = kept[member].nonzero()[:, 0]
+        if not 0 < len(free) <= _MOST_FREE:
+            continue
+        if shared is None:
+            columns = x[member % len(x)][:, free]
+            matrix = columns.T @ (columns * curvatures[member, :, None])
+        else:
+            matrix = shared[free][:, free]
+        point, slope = at.point[member, free], subgradient[member, free]
+        damping = extra[member, free] + 1e-8 * diagonal(matrix[None]).mean() + 1e-200
+        kinked = penalised[member, free] & (problem.penalty is not None)
+        direction[member, free] = _within_signs(matrix, damping, point, slope, kinked)
+
+    best = at
+    for length in _LENGTHS:
+        point = at.point + length * direction
+        if problem.penalty is not None:
+            point = point.masked_fill(penalised & (point * at.point < 0), 0.0)
+        trial = problem.with_penalty(problem.evaluate(problem.feasible(point)))
+        best = trial.where(trial.objective < best.objective, best)
+    return best
+
+
+def _within_signs(
+    matrix: Tensor, damping: Tensor, point: Tensor, slope: Tensor, kinked: Tensor
+) -> Tensor:
+    """Newton's step, bent so that each weight it would flip stops at zero and stays there."""
+    inverse = torch.cholesky_inverse(damped_cholesky(matrix[None], damping[None]))[0]
+    step, rest = torch.zeros_like(point), -inverse @ slope
+    for _ in range(len(point)):
+        here = point + step
+        shares = torch.where(kinked & (here * rest < 0), -here / rest, torch.inf)
+        share, first = shares.min(0)
+        if share >= 1:
+            break
+        step.add_(rest, alpha=float(share))
+        step[first], column = -point[first], inverse[first].clone()
+        # Holding one more coordinate fixed is a rank-one change to the step and to the inverse.
+        rest = (1 - share) * (rest - column * (rest[first] / column[first]))
+        inverse.addr_(column, column / -column[first])
+        rest[first] = inverse[first] = inverse[:, first] = 0
+    return (step + rest).nan_to_num(0.0, 0.0, 0.0)
