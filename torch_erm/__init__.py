@@ -1,7 +1,9 @@
 """Empirical risk minimisation for PyTorch."""
 
 from torch_erm import data, losses, penalties, solvers
+from torch_erm.capacity import *  # noqa: F403
 from torch_erm.each import Each
+from torch_erm.estimates import Estimate
 from torch_erm.hypotheses import (
     Affine,
     Polynomial,
@@ -12,8 +14,10 @@ from torch_erm.hypotheses import (
     ReLUNet,
     Standardize,
 )
+from torch_erm.implicit import *  # noqa: F403
 from torch_erm.reporting import log_sweep
 from torch_erm.status import ConvergenceWarning, DivergenceError, Status
+from torch_erm.studies import *  # noqa: F403
 from torch_erm.training.fit import fit
 from torch_erm.training.fit_many import fit_many
 from torch_erm.training.result import Result
@@ -25,6 +29,7 @@ __all__ = [
     "ConvergenceWarning",
     "DivergenceError",
     "Each",
+    "Estimate",
     "Polynomial",
     "PolynomialFeatures",
     "PolynomialKernelMachine",

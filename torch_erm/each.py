@@ -13,12 +13,14 @@ class Each:
     256
     """
 
+    values: Any
+
     def __init__(self, values: Any) -> None:
         if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
             raise TypeError(f"Each needs a sequence with one value per fit, not {values!r}")
         is_array = hasattr(values, "ndim") and not hasattr(values, "iloc")
         self.values = values if is_array else list(getattr(values, "values", values))
-        if (is_array and values.ndim == 0) or len(self.values) == 0:
+        if getattr(self.values, "ndim", 1) == 0 or len(self) == 0:
             raise ValueError("Each needs at least one value, along a first axis")
 
     def __len__(self) -> int:

@@ -3,20 +3,13 @@
 import importlib
 import platform
 import sys
+from pathlib import Path
 
 import torch
 
-NAMES = [
-    "least_squares",
-    "relu",
-    "logging_cost",
-    "small",
-    "many_logistic",
-    "logistic",
-    "hinge",
-    "lasso",
-    "many_nets",
-]
+NAMES = sorted(
+    path.stem for path in Path(__file__).parent.glob("[a-z]*.py") if path.stem != "measure"
+)
 
 if __name__ == "__main__":
     print(f"PyTorch {torch.__version__}, {platform.machine()}, {torch.get_num_threads()} threads")

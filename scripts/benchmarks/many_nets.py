@@ -71,11 +71,13 @@ def compare(fits, rows, target=None):
             return erm.fit_many(net, erm.losses.squared, data, solver=solver, compile=compiled)
 
         (result, cold, ours), (risk, _, seconds) = timed(fit, 2), timed(peer, 2)
-        note = f"cold {cold:.1f} s, {extra_megabytes(fit):.0f} MB, risk {result.train_risk.mean():.4f} and {risk:.4f}"
+        risks = f"risk {result.train_risk.mean():.4f} and {risk:.4f}"
+        note = f"cold {cold:.1f} s, {extra_megabytes(fit):.0f} MB, {risks}"
         report(f"{work}, {'compiled' if compiled else 'eager'}", ours, name, seconds, target, note)
 
 
 def main():
+    jax.config.update("jax_enable_x64", False)
     compare(256, 256, target=2)
     compare(26, 256)
     compare(2560, 256)

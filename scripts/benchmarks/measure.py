@@ -83,7 +83,7 @@ def costs(function, cold, excess):
 
 
 def labels_for(x, classes=2, signal=2.0):
-    """Labels 0..classes-1 from a logistic model whose scores have about `signal` as their spread."""
+    """Labels 0..classes-1 from a logistic model whose scores have a spread of about `signal`."""
     weight = torch.randn(*x.shape[:-2], x.shape[-1], classes, dtype=x.dtype)
     scores = x @ weight * (signal / (2 * x.shape[-1]) ** 0.5)
     return torch.distributions.Categorical(logits=scores).sample()

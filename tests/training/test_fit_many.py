@@ -37,14 +37,38 @@ CASES = {
     "sparse polynomial": (lambda: erm.Polynomial(3, 2), losses.squared, penalties.L1, None, None),
     "ball": (lambda: erm.Affine(3), losses.absolute, penalties.L2, penalties.L1Ball, None),
     "softmax": (lambda: erm.Affine(3, 2), losses.cross_entropy, penalties.L2, None, None),
-    "formula": (lambda: nn.Sequential(erm.Standardize(3), nn.Linear(3, 1), nn.Softplus()), losses.squared, penalties.L2, None, None),
+    "formula": (
+        lambda: nn.Sequential(erm.Standardize(3), nn.Linear(3, 1), nn.Softplus()),
+        losses.squared,
+        penalties.L2,
+        None,
+        None,
+    ),
     "relu": (lambda: erm.ReLUNet(3, 4, 1), losses.squared, penalties.L2, None, adam()),
     "minibatch": (smooth_net, losses.logistic, penalties.L1, penalties.L2Ball, adam(batch_size=8)),
     "looped": (lambda: Branching(3, 1), losses.squared, penalties.L2, None, adam()),
-    "adafactor": (smooth_net, losses.squared, penalties.L2, None, lambda lr: solvers.FirstOrder(torch.optim.Adafactor, lr, 5)),
-    "sgd": (lambda: erm.Affine(3), losses.hinge, penalties.L2, penalties.L2Ball, lambda lr: solvers.ProjectedSGD(lr, 2, 4)),
-    "vertices": (lambda: erm.Affine(3), losses.logistic, penalties.L2, penalties.L1Ball, lambda _: solvers.FrankWolfe(9)),
-}  # fmt: skip
+    "adafactor": (
+        smooth_net,
+        losses.squared,
+        penalties.L2,
+        None,
+        lambda lr: solvers.FirstOrder(torch.optim.Adafactor, lr, 5),
+    ),
+    "sgd": (
+        lambda: erm.Affine(3),
+        losses.hinge,
+        penalties.L2,
+        penalties.L2Ball,
+        lambda lr: solvers.ProjectedSGD(lr, 2, 4),
+    ),
+    "vertices": (
+        lambda: erm.Affine(3),
+        losses.logistic,
+        penalties.L2,
+        penalties.L1Ball,
+        lambda _: solvers.FrankWolfe(9),
+    ),
+}
 ARGUMENTS = ["x", "y", "weights", "strength", "radius", "lr", "seed", "test"]
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torch_erm.checks import real_number
-from torch_erm.each import count_fits, read_each
+from torch_erm.each import Each, count_fits, read_each
 from torch_erm.stacked import Stacked
 
 On = str | Iterable[str] | None
@@ -34,6 +34,13 @@ class Regulariser(Stacked):
     def _number(self, name: str, value: Any) -> Tensor:
         numbers = read_each(f"the {name} of {type(self).__name__}", value, real_number)
         return torch.tensor(numbers, dtype=torch.float64)[:, None]
+
+    def of_fit(self, fit: int) -> Self:
+        """The regulariser with one fit's value in place of each `Each`."""
+        if not any(isinstance(value, Each) for _, value in self.settings):
+            return self
+        own = tuple((n, v.values[fit] if isinstance(v, Each) else v) for n, v in self.settings)
+        return self.select(torch.tensor([fit])).replace(settings=own)
 
     def bound_to(self, size: int, columns: int | None) -> Self:
         """This regulariser, checked against `size` coefficients in rows of `columns`."""

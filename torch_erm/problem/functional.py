@@ -111,6 +111,10 @@ class FunctionalModel(Model):
         return self.replace(x=take_rows(self.x, rows, 1), training=differs)
 
     @property
+    def module(self) -> nn.Module:
+        return self.evaluated.module
+
+    @property
     def _private(self) -> _Private:
         return self.trained if self.training else self.evaluated
 
@@ -130,6 +134,8 @@ class FunctionalModel(Model):
     def _gradient(
         self, outputs: Tensor, leaves: list[Tensor], slopes: Tensor, keep: bool
     ) -> Tensor:
+        if not outputs.requires_grad:
+            return slopes.new_zeros(len(outputs), self.size, dtype=self.dtype)
         found = torch.autograd.grad(
             outputs, leaves, slopes.to(outputs.dtype), retain_graph=keep, materialize_grads=True
         )

@@ -87,7 +87,8 @@ class RowSpace(NamedTuple):
 
 def triangular_factor(design: Design, weights: Tensor, extra: Tensor | None = None) -> Tensor:
     """R of each weighted design, folded in one block of rows at a time."""
-    slices, earlier = list(row_blocks(design.rows, design.block_rows(len(design.x)))), []
+    slices = list(row_blocks(design.rows, design.block_rows(len(design.x))))
+    earlier: list[Tensor] = []
     for rows, block in zip(slices, design.blocks(slices, torch.float64, extra), strict=True):
         stacked = torch.cat([*earlier, block * weights[:, rows, None].sqrt()], 1)
         earlier = [torch.linalg.qr(stacked, mode="r").R]

@@ -145,7 +145,7 @@ class Problem(Stacked):
         return whole
 
     def with_penalty(self, at: Evaluation) -> Evaluation:
-        """`at` with the non-smooth penalty in its objective. The gradient stays the smooth part's."""
+        """`at` with the non-smooth penalty in its objective, but not in its gradient."""
         if self.penalty is None:
             return at
         value = self.penalty.value(at.point)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_erm.hypotheses import Affine, LearnsStatistics, LinearInFeatures
+from torch_erm.hypotheses.enumerable import Enumerable
 from torch_erm.problem.modules import eval_mode
 
 _RESHAPES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Alias", "Slice")
@@ -52,6 +53,8 @@ def _learns(layer: nn.Module) -> bool:
 
 def find_structure(module: nn.Module, x: Tensor) -> Structure:
     """Trace `module`, which is in its training modes, on the rows `x`."""
+    if isinstance(module, Enumerable):
+        return Structure([], [], [], False)
     calls: list[_Call] = []
     learners: list[str] = []
 

@@ -40,6 +40,9 @@ class Solver(Generic[S]):
     descends: ClassVar[bool] = True
     """Whether every step lowers the objective, so that hopeless restarts can be dropped."""
 
+    exact: ClassVar[bool] = False
+    """Whether it finds the global minimum even of a problem that is not convex."""
+
     def objection(self, problem: Problem) -> str | None:
         """What the problem lacks for this solver, if anything."""
         if problem.stochastic:

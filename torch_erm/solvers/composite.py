@@ -1,4 +1,4 @@
-"""Residuals for problems with a constraint or a non-smooth penalty: bounds on the optimality gap."""
+"""Bounds on the optimality gap, for problems with a constraint or a non-smooth penalty."""
 
 import torch
 from torch import Tensor

@@ -63,7 +63,7 @@ class Newton(Solver[NewtonState]):
         return super().objection(problem) or needs_linear(problem) or needs_curvature(problem)
 
     def tolerance(self, problem: Problem) -> Tolerance:
-        return Tolerance(1e-6, 1e-5)
+        return Tolerance(3e-7, 1e-5)
 
     def start(self, problem: Problem, point: Tensor, tol: float) -> NewtonState:
         at = problem.sensible_start(point)

@@ -38,7 +38,7 @@ class Batch:
         statement = task.statement.replace(train=task.statement.train.without_idle_rows())
         statement = statement.with_statistics()
         self.task, self.options, self.fits = task.replace(statement=statement), options, fits
-        solver = solver or choice.minibatch_default(statement)
+        solver = solver or choice.foregone_solver(statement)
         restarts = options.restarts or (1 if solver else choice.default_restarts(statement))
         own_coordinates = solver is not None and solver.own_coordinates
         problem = build_problem(statement, own_coordinates, fits * restarts)
@@ -61,7 +61,8 @@ class Batch:
 
     def solve(self) -> None:
         run = self.run
-        if self.options.solver is None and run.problem.loss.surrogate is not None:
+        unasked = self.options.solver is None and not self.solver.exact
+        if unasked and run.problem.loss.surrogate is not None:
             run.move_start(start_from_surrogate(run.problem, run.start, run.restarts))
         run.minimise(self.solver, self.budget)
 

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from torch_erm.hypotheses import ReLUNet
+from torch_erm.hypotheses.enumerable import Enumerable
 from torch_erm.problem.problem import MAX_DENSE_SIZE, Problem
 from torch_erm.problem.statement import Statement
 from torch_erm.solvers import (
@@ -19,6 +20,7 @@ from torch_erm.solvers import (
     Solver,
     WorkingSet,
 )
+from torch_erm.solvers.exhaustive import Exhaustive
 
 # Costs are multiplications for one step of one problem.
 _MOST_FOR_NEWTON = 2e11
@@ -28,8 +30,13 @@ _MOST_FOR_RESTARTS = 2e8
 _RESTARTS = 16
 
 
-def minibatch_default(statement: Statement) -> Solver[Any] | None:
-    """Adam, where training is random or a pass over the data is too dear for a line search."""
+def foregone_solver(statement: Statement) -> Solver[Any] | None:
+    """The solver that the statement alone decides, if any.
+
+    That is Adam where training is random, or a pass over the data is too dear for a line search.
+    """
+    if isinstance(statement.module, Enumerable):
+        return Exhaustive()
     rows, size = statement.train.rows, statement.layout.size
     large = size > MAX_DENSE_SIZE and rows * size > _MOST_FOR_FULL_BATCH
     if statement.structure.stochastic or (large and not statement.structure.linear):
@@ -81,7 +88,7 @@ def _loss_curves(problem: Problem) -> bool:
 
 def check_solver(solver: Solver[Any], problem: Problem, statement: Statement) -> None:
     if lack := solver.objection(problem):
-        better = minibatch_default(statement) or choose_solver(problem)
+        better = foregone_solver(statement) or choose_solver(problem)
         raise ValueError(
             f"solver {solver.name} needs {lack}; leave solver= out to get {better.name}"
         )

@@ -22,7 +22,7 @@ _FEWEST_FOR_CACHE = 64
 def plan_chunks(task: Task, options: Options, fits: int, memory: float) -> tuple[Tensor, ...]:
     """The fits of each chunk. A path runs from its strongest penalty down."""
     s = task.statement
-    solver = options.solver or choice.minibatch_default(s)
+    solver = options.solver or choice.foregone_solver(s)
     restarts = options.restarts or (1 if solver else choice.default_restarts(s))
     size = memory // (8 * restarts * _entries_per_fit(s, solver))
     if s.train.x.is_cpu and len(s.train.x) > 1:

@@ -213,7 +213,7 @@ class _Judge(Stacked):
         solver: Solver[Any],
     ) -> None:
         self.tolerance, self.budget, self.earliest_end = tolerance, budget, int(budget.min())
-        self.success = Status.OPTIMAL if problem.convex else Status.STATIONARY
+        self.success = Status.OPTIMAL if problem.convex or solver.exact else Status.STATIONARY
         self.ceiling = state.at.objective + _BLOW_UP * state.at.size
         # A method that the user runs for its own sake is not stopped for separating the classes.
         self.separated = problem.separation_level() if solver.descends else None

@@ -18,6 +18,7 @@ from torch_erm.solvers import Solver
 from torch_erm.status import ConvergenceWarning, DivergenceError, Status
 from torch_erm.training import verdict
 from torch_erm.training.batch import Batch
+from torch_erm.training.call import Call
 from torch_erm.training.driver import STATUSES
 from torch_erm.training.environment import Device, isolated, resolve_device
 from torch_erm.training.options import Init, Options
@@ -33,6 +34,7 @@ def fit(
     data: Any,
     *,
     test: Any = None,
+    validation: Any = None,
     weights: Any = None,
     test_weights: Any = None,
     penalty: Any = None,
@@ -90,13 +92,15 @@ def fit(
         if progress is not False:
             bar = stack.enter_context(ProgressBar(forced=bool(progress)))
             batch.run.observers.append(lambda now: show_progress(bar, now))
-        result, complaint = _train(model, batch, log)
+        result, complaint = _train(model, batch, log, Call.of(loss, options))
     if complaint:
         warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
     return result
 
 
-def _train(model: nn.Module, batch: Batch, log: RunLog | None) -> tuple[Result, str | None]:
+def _train(
+    model: nn.Module, batch: Batch, log: RunLog | None, call: Call
+) -> tuple[Result, str | None]:
     """Run the solver, and hand its weights to `model` however it ends."""
     task, problem, run = batch.task, batch.problem, batch.run
     recorder = Recorder(task, problem, run.restarts, log)
@@ -138,6 +142,7 @@ def _train(model: nn.Module, batch: Batch, log: RunLog | None) -> tuple[Result, 
         rank=None if batch.ranks is None else int(batch.ranks),
         loss=problem.loss.name,
         log_dir=None if log is None else log.directory,
+        call=call,
         _records=recorder.records,
         _predictor=task.predictor,
     )
@@ -150,7 +155,8 @@ def _divergence(solver: str, steps: int) -> str:
             "the objective or its gradient is not finite at the starting weights; check the "
             "model and the loss, or scale the inputs with erm.Standardize"
         )
-    return f"by step {steps} of {solver}, {verdict.ADVICE[Status.DIVERGED]} The model holds finite weights."
+    advice = verdict.ADVICE[Status.DIVERGED]
+    return f"by step {steps} of {solver}, {advice} The model holds finite weights."
 
 
 def _abandon(model: nn.Module, batch: Batch, recorder: Recorder) -> None:

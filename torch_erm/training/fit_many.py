@@ -1,5 +1,6 @@
 """Fitting one module many times in one call."""
 
+import functools
 import os
 import warnings
 from collections.abc import Iterable
@@ -18,6 +19,7 @@ from torch_erm.solvers import Solver
 from torch_erm.status import ConvergenceWarning, Status
 from torch_erm.training import verdict
 from torch_erm.training.batch import Batch
+from torch_erm.training.call import Call
 from torch_erm.training.chunks import plan_chunks, warm_started
 from torch_erm.training.driver import CODE
 from torch_erm.training.environment import Device, isolated, resolve_device, seeded
@@ -33,6 +35,7 @@ def fit_many(
     data: Any,
     *,
     test: Any = None,
+    validation: Any = None,
     weights: Any = None,
     test_weights: Any = None,
     penalty: Any = None,
@@ -59,7 +62,8 @@ def fit_many(
 
     >>> import torch_erm as erm
     >>> ridge = erm.penalties.L2(erm.Each([0.0, 5.0]))
-    >>> fits = erm.fit_many(erm.Affine(1, bias=False), erm.losses.squared, ([1, 2], [2, 4]), penalty=ridge)
+    >>> model = erm.Affine(1, bias=False)
+    >>> fits = erm.fit_many(model, erm.losses.squared, ([1, 2], [2, 4]), penalty=ridge)
     >>> fits.params["weight"].flatten().round(decimals=6).tolist()
     [2.0, 1.0]
     """
@@ -78,13 +82,13 @@ def fit_many(
                 batch = Batch(part, options, len(members), solver and solver.for_members(members))
                 if progress is not False:
                     label = f"{done}/{fits} fits "
-                    batch.run.observers.append(
-                        lambda now, text=label: show_progress(bar, now, text)
-                    )  # type: ignore[misc]
+                    batch.run.observers.append(functools.partial(show_progress, bar, prefix=label))
                 batch.solve()
             chunks.append(_conclude(batch, members))
             done += len(members)
-    results = Results(chunks, task.predictor, task.statement.loss.name)
+    results = Results(
+        chunks, task.predictor, task.statement.loss.name, functools.partial(Call.of, loss, options)
+    )
     if log_dir is not None:
         results.log_dir = log_sweep(log_dir, results.risks_by_fit(), "fit")
     _warn(results, batch.budget_was_asked)

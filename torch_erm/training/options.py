@@ -1,6 +1,6 @@
 """The keywords that `fit` and `fit_many` share, checked."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
@@ -11,13 +11,14 @@ from torch_erm.losses import LossLike
 from torch_erm.penalties.adapters import as_constraint, as_penalty
 from torch_erm.solvers import Solver
 
-Init = Literal["current", "fresh"] | None
+Init = Literal["current", "fresh"] | Mapping[str, Any] | None
 
 
 @dataclass
 class Options:
     data: Any
     test: Any = None
+    validation: Any = None
     weights: Any = None
     test_weights: Any = None
     penalty: Any = None
@@ -48,8 +49,10 @@ class Options:
                 "solver must be one such as solvers.LBFGS() or "
                 f"solvers.FirstOrder(torch.optim.Adam), not {self.solver!r}"
             )
-        if self.init not in (None, "current", "fresh"):
-            raise ValueError(f"init must be 'current' or 'fresh', not {self.init!r}")
+        if not isinstance(self.init, Mapping) and self.init not in (None, "current", "fresh"):
+            raise ValueError(
+                f"init must be 'current' or 'fresh', or parameters by name, not {self.init!r}"
+            )
         if self.metrics is not None and (
             isinstance(self.metrics, str) or not isinstance(self.metrics, Iterable)
         ):
@@ -75,4 +78,6 @@ class Options:
         for role in ("penalty", "constraint"):
             if (part := getattr(self, role)) is not None:
                 named |= {f"the {role}'s {name}": value for name, value in part.settings}
+        if isinstance(self.init, Mapping):
+            named |= {f"init[{name!r}]": value for name, value in self.init.items()}
         return named | ({} if self.solver is None else self.solver.settings)

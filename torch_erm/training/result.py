@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from torch_erm.reporting.record import Record
 from torch_erm.status import Status
+from torch_erm.training.call import Call
 from torch_erm.training.predictor import Predictor
 
 
@@ -24,6 +25,8 @@ class Result:
     """The rank of an unpenalised linear problem's features, the intercept included."""
     loss: str
     log_dir: Path | None
+    call: Call
+    """The loss, data, penalty and constraint that the fit was given."""
     _records: list[Record]
     _predictor: Predictor
 

@@ -14,6 +14,7 @@ from torch_erm.problem.layout import load, named_tensors
 from torch_erm.problem.modules import snapshot
 from torch_erm.reporting.record import Record
 from torch_erm.training.batch import Solution
+from torch_erm.training.call import Call
 from torch_erm.training.driver import STATUSES
 from torch_erm.training.predictor import Predictor
 from torch_erm.training.result import Result
@@ -37,7 +38,9 @@ class _Risks(NamedTuple):
 class Results:
     """Many fits. Tensors have the fits on their first axis, and `fits[i]` is one fit's `Result`."""
 
-    def __init__(self, chunks: list[Chunk], predictor: Predictor, loss: str) -> None:
+    def __init__(
+        self, chunks: list[Chunk], predictor: Predictor, loss: str, call: Callable[[int], Call]
+    ) -> None:
         order = torch.cat([chunk.members for chunk in chunks]).argsort()
 
         def joined(part: Callable[[Chunk], Tensor]) -> Tensor:
@@ -58,7 +61,7 @@ class Results:
         self.steps = joined(lambda chunk: chunk.solution.steps)
         self.status = [STATUSES[code] for code in joined(lambda c: c.solution.status).tolist()]
         self.converged = torch.tensor([s.converged for s in self.status], device=self.steps.device)
-        self.loss, self._predictor = loss, predictor
+        self.loss, self._predictor, self._call = loss, predictor, call
         self.log_dir: Path | None = None
         self._starts = joined(lambda chunk: chunk.starts)
         self._ranks = None
@@ -89,6 +92,7 @@ class Results:
             rank=None if self._ranks is None else int(self._ranks[fit]),
             loss=self.loss,
             log_dir=self.log_dir,
+            call=self._call(fit),
             _records=[Record(steps, float(self.objective[fit]), residual, train, test or None)],
             _predictor=replace(self._predictor, module=module),
         )

@@ -1,7 +1,7 @@
 """Checking everything that a call was given, before anything is changed."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -9,10 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from torch_erm.data.tables import as_numbers, check_finite, column_names
+from torch_erm.each import Each
+from torch_erm.hypotheses.enumerable import Enumerable
 from torch_erm.losses import Loss, LossLike, Target
 from torch_erm.penalties.base import Regulariser
 from torch_erm.problem.coefficients import selected_parameters
-from torch_erm.problem.layout import Params
+from torch_erm.problem.layout import Params, named_tensors
 from torch_erm.problem.modules import (
     eval_mode,
     float_dtype,
@@ -74,12 +76,14 @@ def prepare(model: nn.Module, loss: LossLike, options: Options, device: torch.de
     if form.overwritten:
         protect_input(module)
     targets = TargetForm.learn(loss, all_rows("y", raw_y), outputs, options.classes)
-    _check_minimisable(targets.loss)
+    enumerable = isinstance(module, Enumerable)
+    if not enumerable:
+        _check_minimisable(targets.loss)
     y = read_stack("y", raw_y, targets.read)
     start_training(module)
     probe = x.values[0, :PROBE_ROWS]
     structure = find_structure(module, form.convert("x", probe, device))
-    if structure.linear:
+    if structure.linear or enumerable:
         wide = float_dtype(module)
         if form.dtype.is_floating_point:
             wide = torch.promote_types(wide, data_dtype(probe))
@@ -105,7 +109,8 @@ def prepare(model: nn.Module, loss: LossLike, options: Options, device: torch.de
     trainee = snapshot(module) if structure.stochastic else module
     module.eval()
     predictor = Predictor(module, form, outputs, targets.coding)
-    _try_losses([targets.loss, *metrics.values()], predictor, train, structure.linear)
+    if not enumerable:
+        _try_losses([targets.loss, *metrics.values()], predictor, train, structure.linear)
     layout = layout_of(module, structure)
     statement = Statement(
         module=module,
@@ -121,7 +126,24 @@ def prepare(model: nn.Module, loss: LossLike, options: Options, device: torch.de
         constraint=constraint,
         constrained=constrained,
     )
-    return Task(statement, predictor, test, metrics, layout.read(module))
+    return Task(statement, predictor, test, metrics, _first_weights(statement, options))
+
+
+def _first_weights(statement: Statement, options: Options) -> Params:
+    params = statement.layout.read(statement.module)
+    given = options.init if isinstance(options.init, Mapping) else {}
+    for name, value in given.items():
+        if name not in params:
+            if name in named_tensors(statement.module):
+                continue  # Statistics are learned again, and frozen tensors stay.
+            raise ValueError(f"init names {name!r}, but the parameters are {list(params)}")
+        each = value.values if isinstance(value, Each) else [value]
+        stack = each if isinstance(each, Tensor) else torch.stack([*map(torch.as_tensor, each)])
+        if stack[0].numel() != params[name].numel():
+            shape = tuple(params[name].shape[1:])
+            raise ValueError(f"init[{name!r}] must have shape {shape}, or be an Each of such")
+        params[name] = stack.detach().reshape(len(stack), *params[name].shape[1:]).to(params[name])
+    return params
 
 
 def _widen(

@@ -20,7 +20,9 @@ ADVICE = {
         "the training rows are separable. The returned weights are finite but arbitrary in size. "
         "Add a penalty, such as penalty=penalties.L2(1e-3)."
     ),
-    Status.BUDGET: "the steps ran out before convergence. Raise max_steps=, loosen tol=, or add a penalty.",
+    Status.BUDGET: (
+        "the steps ran out before convergence. Raise max_steps=, loosen tol=, or add a penalty."
+    ),
     Status.STALLED: (
         "the solver could get no further. Loosen tol=, use float64, or scale the inputs with "
         "erm.Standardize."

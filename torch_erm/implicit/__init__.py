@@ -1,0 +1,3 @@
+"""Derivatives of the minimiser."""
+
+__all__: list[str] = []
