@@ -22,27 +22,23 @@ MAX_WHITENED_SIZE = 6000
 """The largest `min(rows, features)` that is factorised."""
 
 
-def build_problem(s: Statement, own_coordinates: bool, members: int) -> Problem:
-    """`own_coordinates` keeps the module's parameters and dtype, as a torch optimizer expects."""
-    dtype, targets, weights = _own_dtype(s), s.train.y, s.train.weights
-    if not own_coordinates and (s.structure.linear or s.layout.size <= MAX_DENSE_SIZE):
-        dtype = torch.float64
-    model: Model
-    if not s.structure.chain:
-        model = _functional_model(s, s.train.x, dtype, not own_coordinates, members)
-    else:
-        features = s.features(s.train.x, dtype)
-        weight_is_penalised = not s.penalised or s.layers[0][0] in s.penalised
-        if not s.structure.linear or own_coordinates:
-            model = _chain_model(s, features, dtype, own_coordinates)
-        elif s.proximal:
-            model = _standardised_model(s, features)
-            if s.loss.quadratic and s.train.rows > 2 * (model.design.width + s.outputs):
-                model.design, targets, weights = compress(model.design, targets.double(), weights)
-        elif min(features.shape[1:]) <= MAX_WHITENED_SIZE and weight_is_penalised:
-            model = _whitened_model(s, features)
-        else:
-            model = _chain_model(s, features, dtype, False)
+def build_problem(
+    s: Statement, own_coordinates: bool, members: int, model: Model | None = None
+) -> Problem:
+    """`own_coordinates` keeps the module's parameters and dtype, as a torch optimizer expects.
+
+    A given `model` is used in place of the one that the statement's structure would pick.
+    """
+    targets, weights = s.train.y, s.train.weights
+    if model is None:
+        model = _choose_model(s, own_coordinates, members)
+        if (
+            isinstance(model, LinearModel)
+            and s.proximal
+            and s.loss.quadratic
+            and s.train.rows > 2 * (model.design.width + s.outputs)
+        ):
+            model.design, targets, weights = compress(model.design, targets.double(), weights)
 
     ridge = penalty = constraint = None
     if s.penalty is not None and s.penalty.quadratic:
@@ -65,6 +61,23 @@ def build_problem(s: Statement, own_coordinates: bool, members: int) -> Problem:
         convex=convex and s.structure.linear,
         stochastic=s.structure.stochastic,
     )
+
+
+def _choose_model(s: Statement, own_coordinates: bool, members: int) -> Model:
+    dtype = _own_dtype(s)
+    if not own_coordinates and (s.structure.linear or s.layout.size <= MAX_DENSE_SIZE):
+        dtype = torch.float64
+    if not s.structure.chain:
+        return _functional_model(s, s.train.x, dtype, not own_coordinates, members)
+    features = s.features(s.train.x, dtype)
+    weight_is_penalised = not s.penalised or s.layers[0][0] in s.penalised
+    if not s.structure.linear or own_coordinates:
+        return _chain_model(s, features, dtype, own_coordinates)
+    if s.proximal:
+        return _standardised_model(s, features)
+    if min(features.shape[1:]) <= MAX_WHITENED_SIZE and weight_is_penalised:
+        return _whitened_model(s, features)
+    return _chain_model(s, features, dtype, False)
 
 
 def scores_of(s: Statement, params: Params, x: Tensor) -> Tensor:
