@@ -1,51 +1,22 @@
 """Empirical risk minimisation for PyTorch."""
 
-from torch_erm import data, losses, penalties, solvers
-from torch_erm.capacity import *  # noqa: F403
-from torch_erm.each import Each
-from torch_erm.estimates import Estimate
-from torch_erm.hypotheses import (
-    Affine,
-    Polynomial,
-    PolynomialFeatures,
-    PolynomialKernelMachine,
-    RandomFourierMachine,
-    RBFMachine,
-    ReLUNet,
-    Standardize,
-)
-from torch_erm.implicit import *  # noqa: F403
-from torch_erm.reporting import log_sweep
-from torch_erm.status import ConvergenceWarning, DivergenceError, Status
-from torch_erm.studies import *  # noqa: F403
-from torch_erm.training.fit import fit
-from torch_erm.training.fit_many import fit_many
-from torch_erm.training.result import Result
-from torch_erm.training.results import Results
-from torch_erm.training.risk import empirical_risk
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Affine",
-    "ConvergenceWarning",
-    "DivergenceError",
-    "Each",
-    "Estimate",
-    "Polynomial",
-    "PolynomialFeatures",
-    "PolynomialKernelMachine",
-    "RBFMachine",
-    "RandomFourierMachine",
-    "ReLUNet",
-    "Result",
-    "Results",
-    "Standardize",
-    "Status",
-    "data",
-    "empirical_risk",
-    "fit",
-    "fit_many",
-    "log_sweep",
-    "losses",
-    "penalties",
-    "solvers",
-]
+if TYPE_CHECKING:
+    from torch_erm.api import *  # noqa: F403
+else:
+    # Names load on first use, so that the command line can answer --help without torch.
+
+    def __getattr__(name):
+        if importlib.util.find_spec(f"{__name__}.{name}") is not None:
+            return importlib.import_module(f"{__name__}.{name}")
+        if name == "__all__" or not name.startswith("_"):
+            public = vars(importlib.import_module(f"{__name__}.api"))
+            if name in public:
+                return globals().setdefault(name, public[name])
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return __getattr__("__all__")

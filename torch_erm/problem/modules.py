@@ -4,6 +4,7 @@ import contextlib
 import copy
 import math
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -67,30 +68,57 @@ def start_training(module: nn.Module) -> None:
             part.eval()
 
 
-def _copy_input(_: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
-    return args[0].clone()
-
-
-def protect_input(module: nn.Module) -> None:
-    """Keep a module that works in place from changing the user's data."""
-    module.register_forward_pre_hook(_copy_input, prepend=True)
-
-
 def rows_per_pass(entries_per_row: int) -> int:
     """How many rows to run at once, so that activations stay within a few hundred megabytes."""
     return max(_FEWEST_ROWS, _ENTRIES_PER_PASS // max(entries_per_row, 1))
 
 
+class RowCost(NamedTuple):
+    activations: int
+    multiplications: int
+
+
+def row_cost(module: nn.Module, x: Tensor) -> RowCost:
+    """Roughly what a forward pass needs for one row."""
+    matrices = [p for p in module.parameters() if p.dim() >= 2]
+    if x.dim() <= 2 and x.is_floating_point() and all(p.dim() == 2 for p in matrices):
+        widths = math.prod(x.shape[1:]) + sum(max(p.shape) for p in matrices)
+        return RowCost(widths, sum(p.numel() for p in matrices))
+    rows, totals = x[:2], [0, 0]
+
+    def count(layer: nn.Module, args: Any, output: Any) -> None:
+        output = output[0] if isinstance(output, tuple) else output
+        if not isinstance(output, Tensor) or output.dim() < 2 or output.is_nested:
+            return
+        totals[0] += output.numel()
+        if args and isinstance(args[0], Tensor) and args[0].is_sparse:
+            totals[1] += args[0]._nnz() * output.shape[-1]
+        elif not isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+            # A layer uses its weights once at each position of a sequence or an image.
+            for weight in layer.parameters(recurse=False):
+                positions = output.numel() // output.shape[1 if weight.dim() > 2 else -1]
+                totals[1] += weight.numel() * positions
+
+    with contextlib.ExitStack() as stack, eval_mode(module), torch.no_grad():
+        for layer in module.modules():
+            stack.enter_context(layer.register_forward_hook(count))
+        module(rows.to(float_dtype(module)) if rows.is_floating_point() else rows)
+    return RowCost(math.prod(x.shape[1:]) + totals[0] // len(rows), totals[1] // len(rows))
+
+
 def activations_per_row(module: nn.Module, x: Tensor) -> int:
-    """A rough guess: dense layers hold their widths, and convolutions many maps of the input."""
-    channels = sum(len(p) for p in module.parameters() if p.dim() > 2)
-    widths = sum(max(p.shape) for p in module.parameters() if p.dim() == 2)
-    return math.prod(x.shape[1:]) * (1 + channels) + widths
+    return row_cost(module, x).activations
+
+
+def blocks_of(module: nn.Module, x: Tensor) -> tuple[Tensor, ...]:
+    return (
+        (x,) if len(x) <= _FEWEST_ROWS else x.split(rows_per_pass(activations_per_row(module, x)))
+    )
 
 
 def outputs_of(module: nn.Module, x: Tensor, dtype: torch.dtype) -> Tensor:
     """`(n, k)` outputs for inputs cast to `dtype`, a block of rows at a time."""
-    blocks = x.split(rows_per_pass(activations_per_row(module, x)))
+    blocks = blocks_of(module, x)
     # A module that squeezes its output drops the row axis of a block with one row.
     parts = [module(block.to(dtype)).reshape(len(block), -1) for block in blocks]
     return parts[0] if len(parts) == 1 else torch.cat(parts)
@@ -108,7 +136,7 @@ def input_of(module: nn.Module, layer: nn.Module, x: Tensor) -> Tensor:
         seen.append(args[0])
         raise _Reached
 
-    blocks = x.split(rows_per_pass(activations_per_row(module, x)))
+    blocks = blocks_of(module, x)
     with layer.register_forward_pre_hook(capture), torch.no_grad():
         for block in blocks:
             with contextlib.suppress(_Reached):

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from torch_erm.hypotheses import Affine, LearnsStatistics, LinearInFeatures
 from torch_erm.hypotheses.enumerable import Enumerable
-from torch_erm.problem.modules import eval_mode
+from torch_erm.problem.modules import eval_mode, input_of
 
 _RESHAPES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Alias", "Slice")
 
@@ -25,6 +25,8 @@ class Structure:
     """Buffers that a training pass changes."""
     stochastic: bool
     """Whether a training pass differs from an evaluation, as with dropout or BatchNorm."""
+    sparse_layer: str | None = None
+    """The one trainable layer, if it is linear and multiplies the sparse rows themselves."""
 
     @property
     def linear(self) -> bool:
@@ -80,6 +82,24 @@ def find_structure(module: nn.Module, x: Tensor) -> Structure:
     stochastic, running = _training_differs(module, x, output)
     chain = [] if stochastic else _chain(module, calls, output)
     return Structure(chain, learners, running, stochastic)
+
+
+def on_sparse_rows(
+    structure: Structure, module: nn.Module, x: Tensor, rows: Tensor | None
+) -> Structure:
+    """Drop a chain whose features are sparse. `rows` are the sparse rows that `x` stands for."""
+    if not structure.chain:
+        return structure
+    layer = module.get_submodule(structure.chain[0])
+    with eval_mode(module):
+        features = input_of(module, layer, x)
+    if not features.is_sparse:
+        return structure
+    plain = structure.linear and isinstance(layer, nn.Linear | Affine)
+    if plain and rows is not None and features.shape == rows.shape:
+        plain = not (features - rows).coalesce().values().any()
+        return replace(structure, chain=[], sparse_layer=structure.chain[0] if plain else None)
+    return replace(structure, chain=[])
 
 
 def _chain(module: nn.Module, calls: list[_Call], output: Tensor) -> list[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from torch_erm.each import Each
+from torch_erm.each import Each, count_fits
 from torch_erm.losses import LossLike
 from torch_erm.penalties import Constraint, Penalty
 from torch_erm.training.options import Options
@@ -21,6 +21,8 @@ class Call:
     validation: Any = None
     penalty: Penalty | None = None
     constraint: Constraint | None = None
+    among: int = 1
+    """How many fits the call made, any of which the user may have picked by its test risk."""
 
     @classmethod
     def of(cls, loss: LossLike, options: Options, fit: int = 0) -> "Call":
@@ -34,6 +36,7 @@ class Call:
         given = ("data", "weights", "test", "test_weights", "validation")
         return cls(
             loss,
+            among=count_fits(options.per_fit_arguments()) or 1,
             penalty=options.penalty and options.penalty.of_fit(fit),
             constraint=options.constraint and options.constraint.of_fit(fit),
             **{name: own(getattr(options, name)) for name in given},

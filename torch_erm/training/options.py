@@ -39,6 +39,8 @@ class Options:
 
     def __post_init__(self) -> None:
         self.data = as_pair("data", self.data)
+        if self.validation is not None:
+            self.validation = as_pair("validation", self.validation)
         if self.test is not None:
             self.test = as_pair("test", self.test)
         elif self.test_weights is not None:
@@ -74,6 +76,7 @@ class Options:
         named = dict(
             zip(("x", "y", "test x", "test y"), (*self.data, *(self.test or ())), strict=False)
         )
+        named |= zip(("validation x", "validation y"), self.validation or (), strict=False)
         named |= {"weights": self.weights, "test_weights": self.test_weights, "seed": self.seed}
         for role in ("penalty", "constraint"):
             if (part := getattr(self, role)) is not None:

@@ -5,13 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torch_erm.data.tables import as_numbers, as_pair, column_names, same_rows
+from torch_erm.data.tables import as_pair
 from torch_erm.losses import LossLike
-from torch_erm.losses.base import examples_last
 from torch_erm.problem.modules import device_of, eval_mode, outputs_of
-from torch_erm.problem.statement import Sample
-from torch_erm.training.inputs import find_input_form
-from torch_erm.training.rows import Stack, read_weights
+from torch_erm.training.inputs import PROBE_ROWS, adapted, read_inputs
+from torch_erm.training.rows import Stack, paired, read_stack
 from torch_erm.training.targets import TargetForm
 from torch_erm.training.task import check_module
 
@@ -25,16 +23,14 @@ def empirical_risk(
     """
     check_module(model)
     raw_x, raw_y = as_pair("data", data)
-    x = as_numbers("x", raw_x)
-    device = device_of(model) or x.device
-    form, outputs = find_input_form(model, x, column_names(raw_x), device)
-    targets = TargetForm.learn(loss, raw_y, outputs, classes, whole=False)
-    y = targets.read("y", raw_y)
-    same_rows("y", len(y), "x", len(x))
-    shares = read_weights("weights", weights, "x", Stack(x[None], torch.tensor([len(x)])))
-    x = form.convert("x", x, device)
+    device = device_of(model) or getattr(raw_x, "device", torch.device("cpu"))
+    form, x, output = read_inputs(model, raw_x, torch.device(device))
+    probed = min(int(x.lengths), PROBE_ROWS)
+    targets = TargetForm.for_output(loss, raw_y, output, probed, classes, whole=False)
+    rows = form.convert("x", x.values[0], torch.device(device))
+    sample = paired("", Stack(rows[None], x.lengths), read_stack("y", raw_y, targets.read), weights)
     with eval_mode(model):
-        scores = outputs_of(model, x.clone() if form.overwritten else x, form.dtype)
-    sample = Sample(x[None], examples_last(y).to(device)[None], shares.to(device))
+        module = adapted(model, form, targets.output_tree is not None)
+        scores = outputs_of(module, rows, form.dtype)
     risk = sample.mean(targets.loss, scores.T[None])[0]
     return risk.to(torch.promote_types(scores.dtype, torch.float32))

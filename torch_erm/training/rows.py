@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from torch_erm.data.tables import as_array, as_numbers, normalised_weights, same_rows
 from torch_erm.each import Each, read_each
+from torch_erm.problem.statement import Sample
 
 
 class Stack(NamedTuple):
@@ -29,6 +30,14 @@ def _is_block(argument: Any) -> bool:
 def _flattened(argument: Each) -> Any:
     shape = argument.values.shape
     return argument.values.reshape(shape[0] * shape[1], *shape[2:])
+
+
+def paired(prefix: str, x: Stack, y: Stack, weights: Any) -> Sample:
+    """`prefix` is what messages put before x, y and weights, such as `"test "`."""
+    check_lengths(f"{prefix}y", y.lengths, f"{prefix}x", x.lengths)
+    shares = read_weights(f"{prefix.replace(' ', '_')}weights", weights, f"{prefix}x", x)
+    targets = y.values.reshape(*y.values.shape[:2], -1).mT
+    return Sample(x.values, targets.to(x.values.device), shares.to(x.values.device))
 
 
 def all_rows(name: str, argument: Any) -> Any:

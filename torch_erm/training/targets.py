@@ -1,7 +1,7 @@
 """A user's targets in the form that the loss and the metrics take."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor, nn
@@ -10,6 +10,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from torch_erm.data.labels import Coding, as_labels
 from torch_erm.data.tables import Columns, as_array, as_numbers, column_names, in_column_order
 from torch_erm.losses import Loss, LossLike, Target, as_loss
+from torch_erm.training.inputs import output_shape
+from torch_erm.training.outputs import OutputTree, TargetTree, on_columns
+from torch_erm.training.rows import all_rows, first_of
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,23 @@ class TargetForm:
     """Whether the targets were floats, whose dtype counts towards a linear model's."""
     binary_criterion: bool
     """Whether the loss is one of torch's that take 0 and 1, as metrics beside it will expect."""
+
+    output_tree: OutputTree | None = None
+    target_tree: TargetTree | None = None
+
+    @classmethod
+    def for_output(
+        cls, loss: LossLike, y: Any, output: Any, rows: int, classes: Any, *, whole: bool = True
+    ) -> "TargetForm":
+        """`learn`, for a module that gave `output` on `rows` rows. Both may be tuples or dicts."""
+        outputs, targets = OutputTree.of(output), TargetTree.of(first_of(y))
+        if targets is not None:
+            y = targets.join("y", first_of(y))
+        joined, shape = on_columns(loss, outputs, targets), output_shape(output, rows)
+        form = cls.learn(joined, all_rows("y", y), shape, classes, whole=whole)
+        return (
+            replace(form, output_tree=outputs, target_tree=targets) if outputs or targets else form
+        )
 
     @classmethod
     def learn(
@@ -53,6 +73,8 @@ class TargetForm:
 
     def read(self, name: str, y: Any) -> Tensor:
         """`(n, ...)` targets: float for a score or value, int64 for a class index."""
+        if self.target_tree is not None:
+            y = self.target_tree.join(name, y)
         if math.prod(self.row_shape) > 1:
             y = in_column_order(name, y, self.columns)
         if self.coding is None:
@@ -74,7 +96,7 @@ class TargetForm:
     def metric(self, metric: LossLike, samples: dict[str, Tensor]) -> Loss:
         """`metric` as a loss that is valid on these encoded targets."""
         resolved = as_loss(
-            metric,
+            on_columns(metric, self.output_tree, self.target_tree),
             self.outputs,
             self.row_shape,
             zero_one_targets=self.binary_criterion,

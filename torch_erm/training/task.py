@@ -8,33 +8,31 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from torch_erm.data.tables import as_numbers, check_finite, column_names
+from torch_erm.data.sparse import SparseRows
+from torch_erm.data.tables import check_finite
 from torch_erm.each import Each
 from torch_erm.hypotheses.enumerable import Enumerable
 from torch_erm.losses import Loss, LossLike, Target
-from torch_erm.penalties.base import Regulariser
+from torch_erm.penalties.base import Constraint, Regulariser
 from torch_erm.problem.coefficients import selected_parameters
 from torch_erm.problem.layout import Params, named_tensors
 from torch_erm.problem.modules import (
     eval_mode,
     float_dtype,
-    protect_input,
     snapshot,
     start_training,
 )
 from torch_erm.problem.statement import Sample, Statement, layout_of
-from torch_erm.problem.structure import Structure, find_structure
+from torch_erm.problem.structure import Structure, find_structure, on_sparse_rows
 from torch_erm.stacked import Stacked
-from torch_erm.training.inputs import PROBE_ROWS, InputForm, data_dtype, find_input_form
+from torch_erm.training.inputs import PROBE_ROWS, Form, InputForm, adapted, data_dtype, read_inputs
+from torch_erm.training.lookup import LookupForm
 from torch_erm.training.options import Options
 from torch_erm.training.predictor import Predictor
 from torch_erm.training.rows import (
     Stack,
-    all_rows,
-    check_lengths,
-    first_of,
+    paired,
     read_stack,
-    read_weights,
 )
 from torch_erm.training.targets import TargetForm
 
@@ -51,6 +49,7 @@ class Task(Stacked):
     metrics: dict[str, Loss]
     current: Params
     """The weights that the module came with."""
+    validation: Sample | None = None
 
 
 def check_module(model: Any) -> None:
@@ -67,48 +66,63 @@ def prepare(model: nn.Module, loss: LossLike, options: Options, device: torch.de
     if not any(p.requires_grad for p in model.parameters()):
         raise ValueError("model has no trainable parameters")
     raw_x, raw_y = options.data
-    columns = column_names(first_of(raw_x))
-    x = read_stack("x", raw_x, lambda name, values: as_numbers(name, values, columns).detach())
-    module = snapshot(model)
-    if any(t.device != device for t in (*module.parameters(), *module.buffers())):
-        module.to(device)
-    form, outputs = find_input_form(module, x.values[0], columns, device)
-    if form.overwritten:
-        protect_input(module)
-    targets = TargetForm.learn(loss, all_rows("y", raw_y), outputs, options.classes)
+    own = snapshot(model)
+    if any(t.device != device for t in (*own.parameters(), *own.buffers())):
+        own.to(device)
+    start_training(own)
+    form, x, output = read_inputs(own, raw_x, device)
+    probe = x.values[0, :PROBE_ROWS].detach()
+    targets = TargetForm.for_output(loss, raw_y, output, len(probe), options.classes)
+    module = adapted(own, form, targets.output_tree is not None)
     enumerable = isinstance(module, Enumerable)
     if not enumerable:
         _check_minimisable(targets.loss)
     y = read_stack("y", raw_y, targets.read)
-    start_training(module)
-    probe = x.values[0, :PROBE_ROWS]
+
     structure = find_structure(module, form.convert("x", probe, device))
-    if structure.linear or enumerable:
+    data = probe
+    if isinstance(form, LookupForm):
+        first = form.rows_at(probe)[0]
+        rows = first.coo(float_dtype(module)) if isinstance(first, SparseRows) else None
+        structure = on_sparse_rows(structure, module, probe, rows)
+        data = first.values if isinstance(first, SparseRows) else first
+    if structure.linear or structure.sparse_layer is not None or enumerable:
         wide = float_dtype(module)
-        if form.dtype.is_floating_point:
-            wide = torch.promote_types(wide, data_dtype(probe))
+        if (
+            data.is_floating_point()
+            or form.dtype.is_floating_point
+            or structure.sparse_layer is not None
+        ):
+            wide = torch.promote_types(wide, data_dtype(data))
         if targets.floating:
             wide = torch.promote_types(wide, y.values.dtype)
         form = _widen(module, form, wide, probe, device)
 
     # A bare linear layer's rows are cast a block at a time, which spares a copy of the data.
     cast = structure.chain != [""] or not probe.is_floating_point()
-    converted = form.convert("x", x.values.flatten(0, 1), device, cast)
+    converted = form.convert("x", x.values.detach().flatten(0, 1), device, cast)
     x = Stack(converted.unflatten(0, x.values.shape[:2]), x.lengths)
-    train, test = _sample("", x, y, options.weights), None
-    if options.test is not None:
-        x = read_stack("test x", options.test[0], lambda n, v: form.read(n, v, device).detach())
-        y = read_stack("test y", options.test[1], targets.read)
-        test = _sample("test ", x, y, options.test_weights).without_idle_rows()
+    train = _detached(paired("", x, y, options.weights))
+
+    def held_out(name: str, data: Any, weights: Any) -> Sample | None:
+        if data is None:
+            return None
+        x = form.read_stack(f"{name} x", data[0], device)
+        y = read_stack(f"{name} y", data[1], targets.read)
+        return _detached(paired(f"{name} ", x, y, weights)).without_idle_rows()
+
+    test = held_out("test", options.test, options.test_weights)
+    validation = held_out("validation", options.validation, None)
     metrics = _named_metrics(targets, options.metrics, train, test)
 
     penalty, penalised = _bind(options.penalty, module, structure)
     if penalty is not None and penalty.vanishes:
         penalty, penalised = None, ()
-    constraint, constrained = _bind(options.constraint, module, structure)
+    constraint, constrained = _bind(_constraint(module, options.constraint), module, structure)
     trainee = snapshot(module) if structure.stochastic else module
     module.eval()
-    predictor = Predictor(module, form, outputs, targets.coding)
+    own.training = False
+    predictor = Predictor(own, form, targets.outputs, targets.coding)
     if not enumerable:
         _try_losses([targets.loss, *metrics.values()], predictor, train, structure.linear)
     layout = layout_of(module, structure)
@@ -118,7 +132,7 @@ def prepare(model: nn.Module, loss: LossLike, options: Options, device: torch.de
         structure=structure,
         layout=layout,
         loss=targets.loss,
-        outputs=math.prod(outputs),
+        outputs=math.prod(targets.outputs),
         train=train,
         seeds=torch.tensor(options.seeds),
         penalty=penalty,
@@ -126,7 +140,7 @@ def prepare(model: nn.Module, loss: LossLike, options: Options, device: torch.de
         constraint=constraint,
         constrained=constrained,
     )
-    return Task(statement, predictor, test, metrics, _first_weights(statement, options))
+    return Task(statement, predictor, test, metrics, _first_weights(statement, options), validation)
 
 
 def _first_weights(statement: Statement, options: Options) -> Params:
@@ -147,10 +161,14 @@ def _first_weights(statement: Statement, options: Options) -> Params:
 
 
 def _widen(
-    module: nn.Module, form: InputForm, dtype: torch.dtype, probe: Tensor, device: torch.device
-) -> InputForm:
+    module: nn.Module, form: Form, dtype: torch.dtype, probe: Tensor, device: torch.device
+) -> Form:
     own = float_dtype(module)
-    wide = replace(form, dtype=dtype) if form.dtype.is_floating_point else form
+    wide = (
+        replace(form, dtype=dtype)
+        if isinstance(form, InputForm) and form.dtype.is_floating_point
+        else form
+    )
     if dtype != own:
         module.to(dtype)
         try:
@@ -162,11 +180,20 @@ def _widen(
     return wide
 
 
-def _sample(prefix: str, x: Stack, y: Stack, weights: Any) -> Sample:
-    check_lengths(f"{prefix}y", y.lengths, f"{prefix}x", x.lengths)
-    shares = read_weights(f"{prefix.replace(' ', '_')}weights", weights, f"{prefix}x", x)
-    targets = y.values.detach().reshape(*y.values.shape[:2], -1).mT
-    return Sample(x.values, targets.to(x.values.device), shares.detach().to(x.values.device))
+def _detached(sample: Sample) -> Sample:
+    return Sample(sample.x, sample.y.detach(), sample.weights.detach())
+
+
+def _constraint(module: nn.Module, given: Constraint | None) -> Constraint | None:
+    """A class such as a convex hull is defined by a constraint of its own."""
+    for name, part in module.named_modules():
+        own = vars(part).get("own_constraint", getattr(type(part), "own_constraint", None))
+        if own is None or type(given) is type(own):
+            continue
+        if given is not None or name:
+            raise ValueError(f"a {type(part).__name__} needs the constraint {own} on its weights")
+        return own
+    return given
 
 
 def _bind(
