@@ -1,16 +1,19 @@
 """What a fit returns."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import nn
 
+from torch_erm.estimates import Estimate
 from torch_erm.reporting.record import Record
 from torch_erm.status import Status
 from torch_erm.training.call import Call
 from torch_erm.training.predictor import Predictor
+from torch_erm.training.row_losses import RowLosses, measured_again
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -29,6 +32,10 @@ class Result:
     """The loss, data, penalty and constraint that the fit was given."""
     _records: list[Record]
     _predictor: Predictor
+    extra: Any = None
+    """The JSON that was saved with this result, if it was loaded."""
+    _holdout: RowLosses | Estimate | None = None
+    """The losses on the test rows or, once loaded, their summary."""
 
     @property
     def model(self) -> nn.Module:
@@ -48,6 +55,28 @@ class Result:
     def gap(self) -> float | None:
         """`test_risk - train_risk`."""
         return None if self.test_risk is None else self.test_risk - self.train_risk
+
+    @cached_property
+    def test_interval(self) -> Estimate | None:
+        """The population risk of `model`, with a 95% interval from the test rows.
+
+        It holds if these rows are independent draws that had no part in choosing the model. For
+        an unbounded loss or unequal weights it is `"approximate"`. `None` without `test=`.
+        """
+        risk, found = self.test_risk, self._holdout
+        if risk is None or (found is None and self.call.test is None):
+            return None
+        found = found or measured_again(self._predictor, self.call, risk)
+        own = found if isinstance(found, Estimate) else found.estimate()
+        return Estimate(risk, min(own.low, risk), max(own.high, risk), own.kind)
+
+    @property
+    def gap_interval(self) -> Estimate | None:
+        """Population risk less `train_risk`: `test_interval`, shifted by that known number."""
+        if (test := self.test_interval) is None:
+            return None
+        train = self.train_risk
+        return Estimate(test.value - train, test.low - train, test.high - train, test.kind)
 
     @property
     def objective(self) -> float:
@@ -96,9 +125,29 @@ class Result:
     def _last(self) -> Record:
         return self._records[-1]
 
-    def predict(self, x: Any) -> Tensor | NDArray[Any]:
+    def scores(self, x: Any) -> Any:
+        """The model's outputs, before they are turned into labels. `(n,)` for one output."""
+        return replace(self._predictor, coding=None)(x)
+
+    def _interval_if_known(self) -> Estimate | None:
+        """Test data that were changed since must not keep a result from being shown or saved."""
+        try:
+            return self.test_interval
+        except ValueError:
+            return None
+
+    def predict(self, x: Any) -> Any:
         """Values, or labels in the user's own coding: a tensor, or an array of strings."""
         return self._predictor(x)
+
+    def save(self, path: str | os.PathLike[str], extra: Any = None) -> None:
+        """Write one safetensors file for `erm.load`, atomically. It never holds the data.
+
+        `extra` is any JSON, and comes back as `result.extra`. By default the present one is kept.
+        """
+        from torch_erm.training.saving import save  # That package builds on this module.
+
+        save(self, path, self.extra if extra is None else extra)
 
     def __repr__(self) -> str:
         starts = f", best of {self.restarts} starts" if self.restarts > 1 else ""
@@ -112,6 +161,9 @@ class Result:
                 test = self._last.test[name]
                 figures += f"   test {test:.6g}   gap {test - train:.6g}"
             rows.append((f"{name} risk", figures))
+        if (risk := self._interval_if_known()) and (gap := self.gap_interval):
+            ends = f"test {risk.low:.4g} to {risk.high:.4g}   gap {gap.low:.4g} to {gap.high:.4g}"
+            rows.insert(3, ("95% interval", ends + " (approximate)" * (risk.kind == "approximate")))
         if self.penalty:
             rows.append(("objective", f"{self.objective:.6g} (penalty {self.penalty:.6g})"))
         if self.rank is not None:
