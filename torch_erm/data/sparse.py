@@ -80,7 +80,7 @@ class SparseRows:
 
     def owners(self) -> Tensor:
         """The row of each entry."""
-        return self.starts.diff().repeat_interleave(output_size=len(self.values))
+        return torch.repeat_interleave(self.starts.diff(), output_size=len(self.values))
 
     def __getitem__(self, rows: Tensor) -> "SparseRows":
         if len(rows) == len(self) and bool((rows.diff() == 1).all()):

@@ -108,7 +108,7 @@ class LookupForm:
             return part.to(dtype)
 
         parts = [converted(part) for part in self.rows_at(args[0])]
-        whole = parts[0] if self.keys is None else assembled(parts, self.keys)
+        whole: Any = parts[0] if self.keys is None else assembled(parts, self.keys)
         if not self.spread:
             return (whole,), {}
         return (whole, {}) if isinstance(whole, tuple) else ((), whole)

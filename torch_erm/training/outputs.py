@@ -34,7 +34,7 @@ def join_outputs(_: nn.Module | None, args: Any, output: Any) -> Tensor:
     parts = tree_leaves(output)
     if not parts or not all(isinstance(part, Tensor) and part.dim() for part in parts):
         raise TypeError(
-            f"model must return a tensor, or a tuple or dict of tensors, not {type(output).__name__}"
+            f"model must return a tensor, or a tuple or dict of them, not {type(output).__name__}"
         )
     if len({len(part) for part in parts}) > 1:
         shapes = [tuple(part.shape) for part in parts]
