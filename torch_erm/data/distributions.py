@@ -1,36 +1,90 @@
-"""Small synthetic distributions whose best predictor is known. Samples are float64."""
+"""Regression problems whose best predictor is known. Samples are float64."""
 
 import copy
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from torch_erm.checks import real_number, whole_number
+from torch_erm.data.exact import Predictors, UnknownBestPredictor
+from torch_erm.data.integrals import normal_mean, piecewise_rule
+from torch_erm.data.tables import as_numbers, same_rows
+from torch_erm.losses import Loss, LossLike, Pointwise, Target, as_loss, squared
 
 
-def _normal(generator: torch.Generator | None, *shape: int) -> Tensor:
+def standard_normal(generator: torch.Generator | None, *shape: int) -> Tensor:
     return torch.randn(shape, generator=generator, dtype=torch.float64)
 
 
+def as_vector(name: str, values: Any) -> Tensor:
+    vector = as_numbers(name, values).detach().to("cpu", torch.float64, copy=True)
+    if vector.dim() != 1:
+        raise ValueError(f"{name} needs one number per feature, not shape {tuple(vector.shape)}")
+    return vector
+
+
+def _of_residual(loss: Loss) -> bool:
+    """Whether this is a built-in function of `ŷ - y`."""
+    arms = loss.target is Target.REAL and loss.pieces(torch.zeros(1)) is not None
+    return isinstance(loss, Pointwise) and (loss.quadratic or arms)
+
+
+def _normal_risk(loss: Loss, offset: Tensor, spread: Tensor) -> Tensor:
+    """The mean loss of a normal residual."""
+    if loss.quadratic:
+        return offset.square() + spread.square()
+    assert isinstance(loss, Pointwise)
+    kinks = [-loss.lipschitz, 0.0, loss.lipschitz]  # Huber's loss straightens at ±lipschitz.
+    return normal_mean(lambda r: loss.value(r, torch.zeros_like(r)), offset, spread, kinks)
+
+
 class _AdditiveNoise:
-    """`y = best_predictor(x) + noise · N(0, 1)`. The least squared risk is `noise²`."""
+    """`y = signal(x) + noise · N(0, 1)`."""
 
     def __init__(self, in_features: int, noise: float) -> None:
         self.in_features = whole_number("in_features", in_features)
         self.noise = real_number("noise", noise)
 
-    def best_predictor(self, x: Tensor) -> Tensor:
+    def signal(self, x: Tensor) -> Tensor:
         raise NotImplementedError
 
     def inputs(self, n: int, generator: torch.Generator | None) -> Tensor:
-        return _normal(generator, n, self.in_features)
+        return standard_normal(generator, n, self.in_features)
 
     def sample(self, n: int, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
         x = self.inputs(whole_number("n", n), generator)
-        best = self.best_predictor(x)
-        return x, best + self.noise * _normal(generator, *best.shape)
+        best = self.signal(x)
+        return x, best.add(standard_normal(generator, *best.shape), alpha=self.noise)
+
+    def best_predictor(self, x: Tensor, loss: LossLike = squared) -> Tensor:
+        """h₀(x): the mean of `y` or, for the pinball loss, its quantile."""
+        return self.signal(x) + self._best_offset(as_loss(loss))
+
+    def bayes_risk(self, loss: LossLike = squared) -> float:
+        """The risk of h₀. For squared loss it is `noise²` for each output."""
+        loss = as_loss(loss)
+        offset, spread = torch.tensor([self._best_offset(loss), self.noise], dtype=torch.float64)
+        outputs = self.signal(self.inputs(2, torch.Generator()))[0].numel()
+        return outputs * float(_normal_risk(loss, offset, spread))
+
+    def _best_offset(self, loss: Loss) -> float:
+        if not _of_residual(loss):
+            raise UnknownBestPredictor(self, loss)
+        if (arms := loss.pieces(torch.zeros(1))) is None:
+            return 0.0
+        quantile = torch.tensor(-arms.low / (arms.high - arms.low), dtype=torch.float64)
+        return self.noise * float(torch.special.ndtri(quantile))
+
+    def _risk_at(self, loss: Loss, h: Predictors, x: Tensor, shares: Tensor) -> Tensor:
+        """`(B,)` risks under inputs that take the values `x` with probabilities `shares`."""
+        offsets = h.scores(x) - self.signal(x).reshape(len(x), -1).T
+        noise = offsets.new_tensor(self.noise)
+        # An integral for each entry takes hundreds of times the memory, so those go one by one.
+        parts = offsets.split(len(offsets) if loss.quadratic else 1)
+        return torch.cat([_normal_risk(loss, part, noise).sum(1) @ shares for part in parts])
 
 
 class LinearGaussian(_AdditiveNoise):
@@ -39,11 +93,42 @@ class LinearGaussian(_AdditiveNoise):
     def __init__(
         self, weight: Sequence[float] | Tensor, bias: float = 0.0, noise: float = 1.0
     ) -> None:
-        self.weight, self.bias = torch.as_tensor(weight, dtype=torch.float64), bias
+        self.weight, self.bias = as_vector("weight", weight), float(bias)
         super().__init__(len(self.weight), noise)
 
-    def best_predictor(self, x: Tensor) -> Tensor:
+    def signal(self, x: Tensor) -> Tensor:
         return x @ self.weight.to(x) + self.bias
+
+    def exact_risk(self, loss: Loss, h: Predictors) -> Tensor | None:
+        if not _of_residual(loss) or (affine := h.affine(self.in_features)) is None:
+            return None
+        weight, bias = affine
+        variance = (weight - self.weight).square().sum(1) + self.noise**2
+        return _normal_risk(loss, bias - self.bias, variance.sqrt())
+
+
+class FixedDesign(_AdditiveNoise):
+    """The same rows `x` in every sample, and `y = curve(x)` plus fresh Gaussian noise.
+
+    A sample of another size goes through the rows in turn. Risk is the mean over all of them.
+    """
+
+    def __init__(self, x: Any, curve: Callable[[Tensor], Tensor], noise: float = 1.0) -> None:
+        rows = as_numbers("x", x).detach().to("cpu", torch.float64, copy=True)
+        self.x, self.curve = rows.reshape(len(rows), -1), curve
+        super().__init__(self.x.shape[1], noise)
+        same_rows("curve(x)", len(self.signal(self.x)), "x", len(self.x))
+
+    def inputs(self, n: int, generator: torch.Generator | None) -> Tensor:
+        return self.x[torch.arange(n) % len(self.x)]
+
+    def signal(self, x: Tensor) -> Tensor:
+        values = self.curve(x)
+        return values.squeeze(1) if values.dim() > 1 else values
+
+    def exact_risk(self, loss: Loss, h: Predictors) -> Tensor | None:
+        shares = self.x.new_full((len(self.x),), 1 / len(self.x))
+        return self._risk_at(loss, h, self.x, shares) if _of_residual(loss) else None
 
 
 def _sine(x: Tensor) -> Tensor:
@@ -65,10 +150,28 @@ class NoisyCurve(_AdditiveNoise):
         self.width = real_number("high - low", high - low, positive=True)
 
     def inputs(self, n: int, generator: torch.Generator | None) -> Tensor:
-        return self.low + self.width * torch.rand(n, 1, generator=generator, dtype=torch.float64)
+        x = torch.empty(n, 1, dtype=torch.float64)
+        return x.uniform_(self.low, self.low + self.width, generator=generator)
 
-    def best_predictor(self, x: Tensor) -> Tensor:
+    def signal(self, x: Tensor) -> Tensor:
         return self.curve(x.reshape(len(x)))
+
+    def exact_risk(self, loss: Loss, h: Predictors) -> Tensor | None:
+        """By quadrature, for polynomials under squared loss, if the curve is smooth enough."""
+        if not loss.quadratic or h.degree is None:
+            return None
+
+        def rule(pieces: int) -> tuple[Tensor, Tensor]:
+            edges = torch.linspace(0, 1, pieces + 1, dtype=torch.float64)
+            nodes, shares = piecewise_rule(edges, max((h.degree or 0) + 8, 24))
+            return self.low + self.width * nodes[:, None], shares
+
+        def moments(x: Tensor, shares: Tensor) -> Tensor:
+            return torch.stack([shares @ self.signal(x), shares @ self.signal(x).square()])
+
+        coarse, fine = moments(*rule(4)), moments(*rule(101))
+        smooth = torch.allclose(coarse, fine, 1e-11, 1e-11 * float(fine[1]) ** 0.5)
+        return self._risk_at(loss, h, *rule(4)) if smooth else None
 
 
 class Teacher(_AdditiveNoise):
@@ -78,21 +181,6 @@ class Teacher(_AdditiveNoise):
         super().__init__(in_features, noise)
         self.module = copy.deepcopy(module).to("cpu", torch.float64).eval().requires_grad_(False)
 
-    def best_predictor(self, x: Tensor) -> Tensor:
-        return self.module(x.to("cpu", torch.float64)).squeeze(-1).to(x)
-
-
-class GaussianClasses:
-    """Labels -1 and +1, equally likely, and `x ~ N(y · mean, I)`."""
-
-    def __init__(self, mean: Sequence[float] | Tensor) -> None:
-        self.mean = torch.as_tensor(mean, dtype=torch.float64)
-        self.in_features = len(self.mean)
-
-    def best_predictor(self, x: Tensor) -> Tensor:
-        """The log-odds, which minimise logistic risk. Their sign minimises 0-1 risk."""
-        return 2 * x @ self.mean.to(x)
-
-    def sample(self, n: int, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
-        y = 2 * torch.randint(2, (whole_number("n", n),), generator=generator) - 1
-        return y[:, None] * self.mean + _normal(generator, n, self.in_features), y
+    def signal(self, x: Tensor) -> Tensor:
+        values = self.module(x.to("cpu", torch.float64)).reshape(len(x), -1)
+        return values.squeeze(1).to(x)

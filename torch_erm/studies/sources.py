@@ -1,0 +1,178 @@
+"""Where a study's rows come from: a data set, or a distribution."""
+
+import inspect
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_erm.checks import whole_number
+from torch_erm.data.exact import Predictors, UnknownBestPredictor
+from torch_erm.data.labels import Coding
+from torch_erm.data.tables import (
+    Columns,
+    as_array,
+    as_numbers,
+    as_pair,
+    column_names,
+    same_rows,
+)
+from torch_erm.each import Each
+from torch_erm.losses import Loss
+from torch_erm.training.environment import seeded
+
+NEEDS_BEST_PREDICTOR = (
+    "needs the best predictor h₀, and this source has none. Use a distribution from erm.data, or "
+    "give yours a method best_predictor(x)."
+)
+
+
+class Rows(NamedTuple):
+    """Examples that all fits share or, where a field is an `Each`, that each has its own of."""
+
+    x: Any
+    y: Any
+    weights: Any = None
+
+    @classmethod
+    def read(cls, name: str, data: Any, weights: Any = None, columns: Columns = None) -> "Rows":
+        """A user's `(x, y)`, in a form that can be indexed by rows."""
+        x, y = as_pair(name, data)
+        prefix = "test " if name == "test" else ""
+        x = as_numbers(f"{prefix}x", x, columns).detach()
+        y = y.detach() if isinstance(y, Tensor) else as_array(f"{prefix}y", y)
+        same_rows(f"{prefix}y", len(y), f"{prefix}x", len(x))
+        if weights is not None:
+            weights = as_numbers("weights", weights).detach().double().cpu()
+            same_rows("weights", len(weights), f"{prefix}x", len(x))
+            weights = weights.squeeze(1) if weights.dim() == 2 else weights
+        return cls(x, y, weights)
+
+    @property
+    def row_bytes(self) -> int:
+        return 8 * (self.x[0].numel() + int(np.prod(self.y.shape[1:])) + 1)
+
+    def take(self, index: Tensor) -> "Rows":
+        return Rows(*(None if part is None else _take(part, index) for part in self))
+
+    def each(self) -> "Rows":
+        """With the first axis as that of the fits."""
+        return Rows(*(None if part is None else Each(part) for part in self))
+
+    def of_fits(self, fits: Tensor) -> "Rows":
+        return Rows(*(Each(_take(p.values, fits)) if isinstance(p, Each) else p for p in self))
+
+
+def _take(values: Any, index: Tensor) -> Any:
+    if not isinstance(values, Tensor):
+        return values[index.numpy()]
+    return values.index_select(0, index.flatten().to(values.device)).unflatten(0, index.shape)
+
+
+def seeds_for(seed: int, purpose: str, count: int) -> list[int]:
+    """Independent seeds. The first few do not depend on how many are asked for."""
+    entropy = [whole_number("seed", seed, 0), *purpose.encode()]
+    return np.random.SeedSequence(entropy).generate_state(count).tolist()
+
+
+def is_distribution(source: Any) -> bool:
+    # A data frame has a `sample` too, but of another meaning.
+    return callable(getattr(source, "sample", None)) and not hasattr(source, "iloc")
+
+
+class Sampler:
+    """A user's distribution, whose answers are checked."""
+
+    def __init__(self, distribution: Any) -> None:
+        if not is_distribution(distribution):
+            raise TypeError(
+                "this study needs a distribution, with a method sample(n, generator) -> (x, y), "
+                f"not {type(distribution).__name__}"
+            )
+        self.distribution = distribution
+        self.name = f"{type(distribution).__name__}.sample"
+        self._shapes: tuple[Any, Any] | None = None
+
+    def draw(self, n: int, seed: int) -> Rows:
+        stacked = self.draws(n, [seed])
+        return Rows(stacked.x.values[0], stacked.y.values[0])
+
+    def draws(self, n: int, seeds: Iterable[int]) -> Rows:
+        """One sample of `n` rows for each seed."""
+        samples = []
+        # It is handed the global generator, so a sampler that ignores it is seeded all the same.
+        with seeded(0, torch.device("cpu")) as reseed:
+            for seed in seeds:
+                reseed(seed)
+                samples.append(self._checked(n, self.distribution.sample(n, torch.default_generator)))
+        xs, ys = zip(*samples, strict=True)
+        stack: Any = torch.stack if isinstance(ys[0], Tensor) else np.stack
+        return Rows(torch.stack(xs).detach(), stack(ys)).each()
+
+    def _checked(self, n: int, sample: Any) -> tuple[Tensor, Any]:
+        x, y = as_pair(f"the result of {self.name}", sample)
+        if not isinstance(x, Tensor):
+            x = as_numbers(f"x from {self.name}", x)
+        if not isinstance(y, Tensor):
+            y = as_array(f"y from {self.name}", y)
+        self._shapes = self._shapes or (x.shape[1:], y.shape[1:])
+        if x.shape != (n, *self._shapes[0]) or y.shape != (n, *self._shapes[1]):
+            wanted = " and ".join(str((n, *shape)) for shape in self._shapes)
+            raise ValueError(
+                f"{self.name}({n}) returned x of shape {tuple(x.shape)} and y of shape "
+                f"{tuple(y.shape)}; with one row per example, they should be {wanted}"
+            )
+        return x, y
+
+    def best_scores(self, x: Tensor, loss: Loss, outputs: int) -> Tensor | None:
+        """`(k, n)` values of h₀, if the distribution knows them."""
+        try:
+            best = self._ask("best_predictor", loss, x)
+        except UnknownBestPredictor:
+            return None
+        if best is None:
+            return None
+        best = torch.as_tensor(best).detach().double()
+        if best.shape[:1] != x.shape[:1] or best.numel() != len(x) * outputs:
+            raise ValueError(
+                f"best_predictor returned shape {tuple(best.shape)}, but the model has "
+                f"{outputs} output{'s' * (outputs > 1)} for each of {len(x):,} rows"
+            )
+        return best.reshape(len(x), outputs).T
+
+    def bayes_risk(self, loss: Loss) -> float | None:
+        risk = self._ask("bayes_risk", loss)
+        return None if risk is None else float(risk)
+
+    def exact_risk(self, loss: Loss, h: Predictors, coding: Coding | None) -> Tensor | None:
+        """`(B,)` risks, where the distribution has a closed form for this loss and class."""
+        own = getattr(self.distribution, "classes", None)
+        recoded = coding is not None and not np.array_equal(coding.classes, np.asarray(own))
+        if recoded or not hasattr(self.distribution, "exact_risk"):
+            return None
+        return self.distribution.exact_risk(loss, h)
+
+    def _ask(self, name: str, loss: Loss, *arguments: Any) -> Any:
+        """An optional method's answer. One that takes no `loss` is trusted to suit this one."""
+        method = getattr(self.distribution, name, None)
+        if not callable(method):
+            return method
+        takes_loss = "loss" in inspect.signature(method).parameters
+        return method(*arguments, **({"loss": loss} if takes_loss else {}))
+
+
+def read_source(source: Any, keywords: dict[str, Any]) -> tuple[Rows | Sampler, Rows | None]:
+    """The source and any `test=` rows. The keywords that describe them are taken out."""
+    weights, test, test_weights = (keywords.pop(k, None) for k in ("weights", "test", "test_weights"))
+    if test is None and test_weights is not None:
+        raise ValueError("test_weights needs test=")
+    found: Rows | Sampler
+    if is_distribution(source):
+        if weights is not None:
+            raise ValueError("weights= needs a data set; a distribution has no fixed rows to weight")
+        found, columns = Sampler(source), None
+    else:
+        found, columns = Rows.read("data", source, weights), column_names(source[0])
+    return found, None if test is None else Rows.read("test", test, test_weights, columns)

@@ -1,0 +1,213 @@
+"""A model, a loss and `fit`'s keywords, ready to be fitted to many samples."""
+
+import inspect
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torch_erm.checks import real_number, whole_number
+from torch_erm.data.exact import Predictors
+from torch_erm.each import Each, count_fits
+from torch_erm.losses import LossLike
+from torch_erm.problem.build import scores_of
+from torch_erm.problem.layout import Params
+from torch_erm.problem.statement import Sample
+from torch_erm.status import ConvergenceWarning
+from torch_erm.studies.degrees import polynomial_degree
+from torch_erm.studies.outcomes import Outcomes
+from torch_erm.studies.sources import Rows, Sampler, seeds_for
+from torch_erm.training.environment import isolated, resolve_device
+from torch_erm.training.fit_many import fit_many
+from torch_erm.training.options import Options
+from torch_erm.training.targets import TargetForm
+from torch_erm.training.task import check_module, prepare
+
+_DEFAULTS = {name: p.default for name, p in inspect.signature(fit_many).parameters.items()}
+_ROWS_TO_FIND_CLASSES = 2000
+_REGULARISERS = ("penalty", "constraint")
+
+
+class Trainer:
+    """Making one checks the source and the keywords, and fixes the coding of labels."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        loss: LossLike,
+        source: Rows | Sampler,
+        keywords: dict[str, Any],
+        *,
+        n: int = 2,
+        grid: bool = False,
+    ) -> None:
+        """`n` is the size of a distribution's trial sample. `grid` allows `Each` regularisers."""
+        check_module(model)
+        if unknown := [name for name in keywords if name not in _DEFAULTS or name == "data"]:
+            raise TypeError(f"unexpected keyword {unknown[0]!r}; a study takes those of fit_many")
+        self.model, self.given_loss, self.source = model, loss, source
+        self.keywords = {name: value for name, value in keywords.items() if value is not None}
+        self.seed = whole_number("seed", self.keywords.pop("seed", 0), 0)
+        memory = self.keywords.pop("memory", _DEFAULTS["memory"])
+        self.memory = real_number("memory", memory, positive=True)
+        self.device = resolve_device(self.keywords.get("device"), model)
+        if isinstance(self.keywords.get("metrics"), Iterator):
+            self.keywords["metrics"] = list(self.keywords["metrics"])
+        with isolated(self.seed, self.device):
+            self.example = self._example(n)
+            given = {"data": self.example[:2], "weights": self.example.weights}
+            options = Options.among(_DEFAULTS | self.keywords | given)
+            self.task = prepare(model, loss, options, self.device)
+        self.options, self.loss = options, self.task.statement.loss
+        self.coding = self.task.predictor.coding
+        if self.coding is not None:
+            self.keywords["classes"] = self.coding.classes
+        self.settings = self._count_settings(grid)
+        self.losses = {self.loss.name: self.loss} | self.task.metrics
+
+    def _example(self, n: int) -> Rows:
+        """The whole data set, or a sample that shows a distribution's shapes and classes."""
+        if isinstance(self.source, Rows):
+            return self.source
+        seed = seeds_for(self.seed, "trial", 1)[0]
+        return self.source.draw(max(n, _ROWS_TO_FIND_CLASSES) if self._classifies() else n, seed)
+
+    def _classifies(self) -> bool:
+        target = getattr(self.given_loss, "target", None)
+        return target is None or target.name not in ("REAL", "COUNT")
+
+    def _count_settings(self, grid: bool) -> int | None:
+        varying = {n: v for n, v in self.options.per_fit_arguments().items() if isinstance(v, Each)}
+        for name in varying:
+            if not (grid and name.startswith(tuple(f"the {role}" for role in _REGULARISERS))):
+                raise TypeError(
+                    f"{name} is an Each, but a study decides what differs between its fits. "
+                    "cross_validate takes an Each of penalties, and compare any other choice."
+                )
+        return count_fits(varying)
+
+    @property
+    def start_is_immaterial(self) -> bool:
+        """Whether this is a convex problem that will be solved to the end."""
+        s = self.task.statement
+        convex = all(part.convex for part in (s.loss, s.penalty, s.constraint) if part is not None)
+        steered = {"solver", "max_steps", "restarts", "init", "validation"} & self.keywords.keys()
+        return convex and s.structure.linear and not steered
+
+    @property
+    def takes_warm_starts(self) -> bool:
+        """Whether a start saves steps, and leaves no trace: the minimiser must be unique."""
+        s = self.task.statement
+        ridge = s.penalty is not None and s.penalty.quadratic and bool(s.penalty.strength.all())
+        unique = (ridge or not s.loss.attains_minimum) and not s.proximal
+        iterative = s.loss.smooth and not s.loss.quadratic
+        return self.start_is_immaterial and unique and iterative and "tol" not in self.keywords
+
+    @property
+    def budget_was_asked(self) -> bool:
+        solver = self.options.solver
+        return "max_steps" in self.keywords or bool(solver and solver.chosen_steps)
+
+    def group_size(self, rows: int) -> int:
+        """How many fits may hold this many rows of their own, and their parameters, at once."""
+        needed = rows * self.example.row_bytes + 16 * self.task.statement.layout.size
+        return max(int(self.memory / 6 / needed), 1)
+
+    def groups(self, fits: int, rows: int) -> list[Tensor]:
+        return list(torch.arange(fits).tensor_split(-(-fits // self.group_size(rows))))
+
+    def fit(
+        self,
+        train: Rows,
+        test: Rows | None,
+        seeds: list[int],
+        *,
+        settings: Tensor | None = None,
+        near: Outcomes | None = None,
+        **changes: Any,
+    ) -> Outcomes:
+        """One fit for each seed, with the regularisers at these `settings` of the grid.
+
+        `near` holds solutions of similar problems. It only saves time: a fit that does not reach
+        the minimiser from there is made again from a fresh start.
+        """
+        seed = self.seed if self.start_is_immaterial and len(seeds) > 1 else Each(seeds)
+        keywords = {"init": "fresh", "seed": seed} | self.keywords | changes
+        if not any(isinstance(part, Each) for part in train) and settings is None:
+            keywords["seed"] = Each(seeds)
+        for role in _REGULARISERS if settings is not None else ():
+            keywords[role] = _at_settings(getattr(self.options, role), settings)
+        warm = near is not None and self.takes_warm_starts and bool(near.converged.any())
+        if warm and near is not None:
+            keywords["init"] = _as_start(near, self.task.statement.layout.trainable)
+        if test is not None:
+            keywords |= {"test": test[:2], "test_weights": test.weights}
+        loss = keywords.pop("loss", self.given_loss)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # The study counts them all.
+            keywords |= {"weights": train.weights, "memory": self.memory / 2}
+            found = Outcomes.of(fit_many(self.model, loss, train[:2], **keywords))
+        if not warm or not len(again := (~found.converged).nonzero()[:, 0].cpu()):
+            return found
+        cold = self.fit(
+            train.of_fits(again),
+            test and test.of_fits(again),
+            [seeds[fit] for fit in again.tolist()],
+            settings=None if settings is None else settings[again],
+            **changes,
+        )
+        index = again.to(self.device)
+        return Outcomes.combined([found, cold], lambda both: both[0].index_copy(0, index, both[1]))
+
+    def scores(self, params: Params, x: Tensor) -> Tensor:
+        """`(B, k, n)` float64 outputs on shared rows."""
+        s = self.task.statement
+        statistics = {name: value for name, value in params.items() if name not in s.layout.shapes}
+        with isolated(self.seed, self.device):
+            rows = self.task.predictor.form.read("x", x, self.device)[None]
+            return scores_of(s.replace(statistics=statistics), params, rows).double()
+
+    def sample(self, rows: Rows) -> Sample:
+        """Shared rows with their targets coded, for losses of `scores`."""
+        outputs, classes = self.task.predictor.outputs, self.keywords.get("classes")
+        targets = TargetForm.learn(self.given_loss, self.example.y, outputs, classes)
+        y = targets.read("test y", rows.y).reshape(1, len(rows.x), -1).mT.to(self.device)
+        weights = torch.ones(len(rows.x)).double() if rows.weights is None else rows.weights
+        return Sample(rows.x[None], y, (weights / weights.sum())[None].to(self.device))
+
+    def exact_risks(self, params: Params) -> dict[str, Tensor] | None:
+        """The true risk under the loss and each metric, if the distribution knows them all."""
+        if not isinstance(self.source, Sampler):
+            return None
+        degree = polynomial_degree(self.task.statement.module)
+        predictors = Predictors(lambda x: self.scores(params, x).cpu(), degree)
+        risks = {}
+        for name, loss in self.losses.items():
+            if (risk := self.source.exact_risk(loss, predictors, self.coding)) is None:
+                return None
+            risks[name] = risk.to(self.device)
+        return risks
+
+    @property
+    def has_exact_risks(self) -> bool:
+        return self.exact_risks(self.task.current) is not None
+
+
+def _at_settings(regulariser: Any, settings: Tensor | None) -> Any:
+    """The regulariser whose `Each` values are those at these places of the grid."""
+    if regulariser is None or settings is None:
+        return regulariser
+    values = tuple(
+        (name, Each([own.values[i] for i in settings.tolist()]) if isinstance(own, Each) else own)
+        for name, own in regulariser.settings
+    )
+    return regulariser.select(settings).replace(settings=values)
+
+
+def _as_start(near: Outcomes, names: list[str]) -> dict[str, Any]:
+    """Zero stands in for the weights of a fit that did not converge."""
+    start = {name: near.params[name].movedim(0, -1).where(near.converged, 0) for name in names}
+    shared = len(near.codes) == 1
+    return {name: v[..., 0] if shared else Each(v.movedim(-1, 0)) for name, v in start.items()}
