@@ -75,7 +75,30 @@ def test_built_in_classes_need_no_model(name, fit, line, again):
 def test_every_public_class_is_in_the_table():
     public = {getattr(hypotheses, name) for name in hypotheses.__all__}
     concrete = {c for c in public if not any(c in other.__bases__ for other in public)}
-    assert concrete <= {layer.cls for layer in LAYERS.values()}
+    hold_code = {hypotheses.ConvexHull, hypotheses.FiniteClass}
+    assert concrete - hold_code <= {layer.cls for layer in LAYERS.values()}
+
+
+@pytest.mark.parametrize(
+    ("model", "columns"),
+    [
+        (erm.Thresholds(), 1),
+        (erm.Intervals(signed=True), 1),
+        (erm.Stumps(4), 4),
+        (erm.Rectangles(2), 2),
+    ],
+)
+def test_classes_of_regions(model, columns, fit, signs, again):
+    x, y = signs[0][:12, :columns], signs[1][:12]
+    result = fit(model, losses.zero_one, (x, y), test=(x, y))
+    assert result.test_interval.kind == "unbiased"
+    assert_same(again(result), result, signs[0][:, :columns])
+
+
+def test_a_finite_class_is_given_its_functions_again(fit, signs, again):
+    rules = [lambda x: x[:, 3], lambda x: -x[:, 1]]
+    result = fit(erm.FiniteClass(rules), losses.zero_one, signs)
+    assert_same(again(result, erm.FiniteClass(rules)), result, signs[0])
 
 
 def test_torch_layers_keep_their_settings(fit, again):

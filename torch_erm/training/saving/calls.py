@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NoReturn, Self
 
+import torch
 from torch import Tensor
 
 from torch_erm import losses, penalties
@@ -25,9 +26,11 @@ _LOSSES = {
     "squared_hinge": losses.squared_hinge,
     "zero_one": losses.zero_one,
 }
-_LOSS_FAMILIES: dict[str, tuple[Callable[..., Loss], Callable[[Any], dict[str, float]]]] = {
+_ONE = torch.ones(1, dtype=torch.float64)
+_LOSS_FAMILIES: dict[str, tuple[Callable[..., Loss], Callable[[Any], dict[str, Any]]]] = {
     "huber": (losses.huber, lambda loss: {"delta": loss.delta}),
-    "pinball": (losses.pinball, lambda loss: {"quantile": -loss.low}),
+    # Falling short by 1 costs exactly the quantile.
+    "pinball": (losses.pinball, lambda loss: {"quantile": loss(_ONE - 1, _ONE)}),
 }
 _REGULARISERS: dict[str, Callable[..., Regulariser]] = {
     "Box": penalties.Box,
@@ -126,7 +129,9 @@ def _loss_to_json(given: LossLike | None, name: str) -> dict[str, Any] | None:
     if name in _LOSS_FAMILIES:
         build, arguments = _LOSS_FAMILIES[name]
         if type(loss) is type(build()):
-            return {"name": name, "arguments": arguments(loss)}
+            with torch.no_grad():
+                numbers = {key: float(value) for key, value in arguments(loss).items()}
+            return {"name": name, "arguments": numbers}
     return None
 
 

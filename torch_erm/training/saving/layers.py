@@ -97,6 +97,10 @@ _OWN = [
         hypotheses.PolynomialFeatures,
         _polynomial_cost,
     ),
+    Layer(hypotheses.Thresholds, "signed"),
+    Layer(hypotheses.Intervals, "signed"),
+    Layer(hypotheses.Stumps, "in_features signed"),
+    Layer(hypotheses.Rectangles, "in_features signed"),
     _kernel_machine(hypotheses.RBFMachine, "gamma"),
     _kernel_machine(hypotheses.PolynomialKernelMachine, "degree gamma offset"),
     Layer(
