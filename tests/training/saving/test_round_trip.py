@@ -179,6 +179,12 @@ def test_another_architecture_is_refused_and_left_alone(fit, line, again):
         assert all(map(torch.equal, before, model.parameters()))
 
 
+def test_other_settings_are_refused(fit, line, again):
+    result = fit(erm.RandomFourierMachine(4, 5, gamma=1), losses.squared, line)
+    with pytest.raises(ValueError, match="settings differ"):
+        again(result, erm.RandomFourierMachine(4, 5, gamma=2))
+
+
 def test_tied_and_frozen_layers_are_rebuilt(fit, line, again, tmp_path):
     twice, other, frozen = nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 4).requires_grad_(False)
     other.weight = twice.weight

@@ -51,6 +51,12 @@ def rebuild(description: Any, stored_bytes: int) -> nn.Module:
         return _build(description)
 
 
+def is_known(description: Any) -> bool:
+    """Whether this release has all of its layers."""
+    names = {*LAYERS, _SEQUENTIAL}
+    return description is not None and all(node["class"] in names for node in _nodes(description))
+
+
 def _node(module: nn.Module) -> dict[str, Any]:
     if type(module) is nn.Sequential:
         # Unlike `named_children`, this lists a layer as often as it is used.

@@ -81,6 +81,15 @@ def _random_fourier(in_features: int, width: int, out_features: int, **others: A
     return _enlarged(small, (in_features, width, out_features), **shapes)
 
 
+def _embedding(cls: type[nn.Module], arguments: str) -> Layer:
+    def build(num_embeddings: int, embedding_dim: int, **others: Any) -> nn.Module:
+        # Drawing normal weights on the meta device would import torch's compiler, which is slow.
+        weight = torch.empty(num_embeddings, embedding_dim, device="meta")
+        return cls(num_embeddings, embedding_dim, _weight=weight, **others)
+
+    return Layer(cls, arguments, build)
+
+
 _OWN = [
     Layer(hypotheses.Affine, "in_features out_features bias"),
     Layer(hypotheses.Standardize, "in_features"),
@@ -112,7 +121,7 @@ _OWN = [
 
 _CONVOLUTION = "in_channels out_channels kernel_size stride padding dilation groups bias"
 _EMBEDDING = "num_embeddings embedding_dim padding_idx max_norm norm_type scale_grad_by_freq sparse"
-_TORCH: dict[str, tuple[type[nn.Module], ...]] = {
+_BY_ARGUMENTS: dict[str, tuple[type[nn.Module], ...]] = {
     "": (nn.Identity, nn.LogSigmoid, nn.Sigmoid, nn.Softsign, nn.Tanh, nn.Tanhshrink),
     "inplace": (nn.Hardsigmoid, nn.Hardswish, nn.Mish, nn.ReLU, nn.ReLU6, nn.SELU, nn.SiLU),
     "alpha inplace": (nn.CELU, nn.ELU),
@@ -126,8 +135,6 @@ _TORCH: dict[str, tuple[type[nn.Module], ...]] = {
     "start_dim end_dim": (nn.Flatten,),
     "dim unflattened_size": (nn.Unflatten,),
     "in_features out_features bias": (nn.Linear,),
-    _EMBEDDING: (nn.Embedding,),
-    f"{_EMBEDDING} mode include_last_offset": (nn.EmbeddingBag,),
     f"{_CONVOLUTION} padding_mode": (nn.Conv1d, nn.Conv2d, nn.Conv3d),
     f"{_CONVOLUTION} output_padding": (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d),
     "kernel_size stride padding dilation ceil_mode": (nn.MaxPool1d, nn.MaxPool2d, nn.MaxPool3d),
@@ -149,8 +156,14 @@ _TORCH: dict[str, tuple[type[nn.Module], ...]] = {
     "num_groups num_channels eps affine": (nn.GroupNorm,),
 }
 
-LAYERS = {f"erm.{layer.cls.__name__}": layer for layer in _OWN} | {
-    f"nn.{cls.__name__}": Layer(cls, arguments)
-    for arguments, classes in _TORCH.items()
-    for cls in classes
+_OF_TORCH = [
+    _embedding(nn.Embedding, _EMBEDDING),
+    _embedding(nn.EmbeddingBag, f"{_EMBEDDING} mode include_last_offset"),
+    *(Layer(cls, arguments) for arguments, classes in _BY_ARGUMENTS.items() for cls in classes),
+]
+
+LAYERS = {
+    f"{package}.{layer.cls.__name__}": layer
+    for package, layers in (("erm", _OWN), ("nn", _OF_TORCH))
+    for layer in layers
 }

@@ -31,17 +31,14 @@ VERSION = 1
 
 
 def save(result: Result, path: PathLike, extra: Any) -> None:
-    try:
-        extra = plain(extra)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"extra must be JSON: {error}") from error
+    extra = plain(extra, "extra")
     predictor, weights = result._predictor, Weights.of(result.model)
     interval = result._interval_if_known()
     content = {
         "class": type(result.model).__name__,
         "architecture": architecture.describe(result.model, _bytes(weights)),
         "weights": weights.to_json(),
-        "inputs": predictor.form.to_json(),
+        "inputs": plain(predictor.form.to_json(), "the names of the columns"),
         "outputs": predictor.outputs,
         "labels": coding_to_json(predictor.coding),
         "loss_name": result.loss,
@@ -95,6 +92,8 @@ def load(
     with _reading(path, saved_class):
         if model is not None:
             weights.check(module)
+            if type(module).__name__ == saved_class:
+                _check_settings(content["architecture"], module, weights)
             weights.fill(module)
         weights.freeze(module)
         result = _result(content, module.eval())
@@ -111,6 +110,13 @@ def _rebuilt(path: PathLike, content: Any, weights: Weights) -> nn.Module:
         weights.check(module)
         weights.adopt(module)
     return module
+
+
+def _check_settings(saved: Any, module: nn.Module, weights: Weights) -> None:
+    """Weights of the right shapes may still belong with another activation, or another `gamma`."""
+    own = architecture.describe(module, _bytes(weights))
+    if own is not None and own != saved and architecture.is_known(saved):
+        raise Mismatch("its layers or their settings differ; this file needs no model=")
 
 
 def _result(content: Any, module: nn.Module) -> Result:

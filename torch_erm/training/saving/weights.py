@@ -50,7 +50,7 @@ class Weights:
             if isinstance(value := part.get_extra_state(), Tensor):
                 tensors[name] = value
             else:
-                extra_state[name] = plain(value)
+                extra_state[name] = plain(value, name)
         return cls(tensors, tied, frozen, transient, extra_state)
 
     def to_json(self) -> dict[str, Any]:
