@@ -52,13 +52,18 @@ def population_risk(
     """
     columns = None
     if isinstance(model, Result):
-        columns, classes = model._predictor.form.columns, model.classes if classes is None else classes
+        columns, classes = (
+            model._predictor.form.columns,
+            model.classes if classes is None else classes,
+        )
         model = model.model
     check_module(model)
     where, sampler = resolve_device(device, model), None
     if is_distribution(source):
         if weights is not None:
-            raise ValueError("weights= needs a data set; a distribution has no fixed rows to weight")
+            raise ValueError(
+                "weights= needs a data set; a distribution has no fixed rows to weight"
+            )
         sampler, total = Sampler(source), whole_number("n", _SAMPLE if n is None else n)
         sizes = [min(_BLOCK, total - start) for start in range(0, total, _BLOCK)]
         seeds = seeds_for(seed, "population", len(sizes))
@@ -85,7 +90,10 @@ def population_risk(
         each = [values(first)]
         if sampler is not None:
             h = Predictors(lambda x: scores(x)[None].cpu(), degree)
-            if n is None and (risk := sampler.exact_risk(targets.loss, h, targets.coding)) is not None:
+            if (
+                n is None
+                and (risk := sampler.exact_risk(targets.loss, h, targets.coding)) is not None
+            ):
                 return Estimate.exact(float(risk))
             each += [values(sampler.draw(*own)) for own in zip(sizes[1:], seeds[1:], strict=True)]
     count = math.prod(targets.row_shape)

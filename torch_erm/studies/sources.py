@@ -106,7 +106,9 @@ class Sampler:
         with seeded(0, torch.device("cpu")) as reseed:
             for seed in seeds:
                 reseed(seed)
-                samples.append(self._checked(n, self.distribution.sample(n, torch.default_generator)))
+                samples.append(
+                    self._checked(n, self.distribution.sample(n, torch.default_generator))
+                )
         xs, ys = zip(*samples, strict=True)
         stack: Any = torch.stack if isinstance(ys[0], Tensor) else np.stack
         return Rows(torch.stack(xs).detach(), stack(ys)).each()
@@ -165,13 +167,17 @@ class Sampler:
 
 def read_source(source: Any, keywords: dict[str, Any]) -> tuple[Rows | Sampler, Rows | None]:
     """The source and any `test=` rows. The keywords that describe them are taken out."""
-    weights, test, test_weights = (keywords.pop(k, None) for k in ("weights", "test", "test_weights"))
+    weights, test, test_weights = (
+        keywords.pop(k, None) for k in ("weights", "test", "test_weights")
+    )
     if test is None and test_weights is not None:
         raise ValueError("test_weights needs test=")
     found: Rows | Sampler
     if is_distribution(source):
         if weights is not None:
-            raise ValueError("weights= needs a data set; a distribution has no fixed rows to weight")
+            raise ValueError(
+                "weights= needs a data set; a distribution has no fixed rows to weight"
+            )
         found, columns = Sampler(source), None
     else:
         found, columns = Rows.read("data", source, weights), column_names(source[0])

@@ -156,7 +156,10 @@ class Study:
         self.log_dir, (axis, steps) = log.directory, self._curve()
         for index, step in sorted(enumerate(steps), key=lambda pair: pair[1]):
             train, test = (
-                {name: float(v[index] if v.dim() == 1 else self._means(v)[index]) for name, v in own}
+                {
+                    name: float(v[index] if v.dim() == 1 else self._means(v)[index])
+                    for name, v in own
+                }
                 for own in (self.train_metrics.items(), self.test_metrics.items())
             )
             log.write_risks(step, train, test, f"_by_{axis}")

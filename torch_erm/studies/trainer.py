@@ -134,7 +134,7 @@ class Trainer:
         the minimiser from there is made again from a fresh start.
         """
         seed = self.seed if self.start_is_immaterial and len(seeds) > 1 else Each(seeds)
-        keywords = {"init": "fresh", "seed": seed} | self.keywords | changes
+        keywords: dict[str, Any] = {"init": "fresh", "seed": seed} | self.keywords | changes
         if not any(isinstance(part, Each) for part in train) and settings is None:
             keywords["seed"] = Each(seeds)
         for role in _REGULARISERS if settings is not None else ():
