@@ -38,3 +38,20 @@ def mark_unconverged(ax: Any, places: Sequence[Any], risks: Tensor, converged: T
     if failed.any():
         where = np.asarray(places)[failed.nonzero()[0]]
         ax.plot(where, plain(risks)[failed], "x", color="C3", markersize=4, label="not converged")
+
+
+def draw_parts(ax: Any, parts: dict[str, float], whole: str) -> None:
+    """Bars that each begin where the last ended, and one for their sum."""
+    names = [name.replace("_", " ") for name in parts]
+    values = np.array(list(parts.values()))
+    colours = [f"C{index}" for index in range(len(parts))]
+    bars = ax.barh(
+        [*names, whole],
+        [*values, values.sum()],
+        left=[*(values.cumsum() - values), 0],
+        color=[*colours, "0.5"],
+    )
+    ax.bar_label(bars, [f"{value:.3g}" for value in (*values, values.sum())], padding=3)
+    ax.invert_yaxis()
+    ax.use_sticky_edges = False
+    ax.margins(x=0.12)

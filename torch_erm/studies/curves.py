@@ -107,7 +107,7 @@ def learning_curve(
             overlap = 0.0 if test is None else 1.0
             curve = LearningCurve(trainer, outcomes, counts, exact, overlap)
             return curve.finish(log, trainer.budget_was_asked)
-    trainer, total = Trainer(model, loss, rows, keywords), len(rows.x)
+    trainer, total = Trainer(model, loss, rows, keywords), rows.size
     held = 0 if test is not None else holdout_size(test_size, total)
     counts = _read_sizes(sizes, total - held)
     strata = read_strata(stratify, rows.y, trainer.coding is not None)
@@ -154,7 +154,7 @@ def _fit_subsets(
     strata: Kinds | None,
     test: Rows | None,
 ) -> Outcomes:
-    total, parts = len(trainer.example.x), []
+    total, parts = trainer.example.size, []
     shuffles, starts = (seeds_for(trainer.seed, use, repeats) for use in ("order", "start"))
     for group in trainer.groups(repeats, -(-32 * total // trainer.example.row_bytes)):
         orders = [shuffled(total, strata, shuffles[repeat]) for repeat in group.tolist()]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,7 +23,7 @@ _FITS_PER_WAVE = 40
 def read_folds(
     trainer: Trainer, folds: Any, stratify: Any, groups: Any, ordered: bool, gap: int
 ) -> tuple[Splits, Scheme]:
-    data, rows = trainer.example, len(trainer.example.x)
+    data, rows = trainer.example, trainer.example.size
     if whole_number("gap", gap, 0) and not ordered:
         raise ValueError("gap= separates earlier rows from later ones, so it needs ordered=True")
     if ordered and stratify is not None and stratify is not False:
@@ -35,7 +36,7 @@ def read_folds(
     else:
         if not isinstance(folds, Tensor) and hasattr(folds, "split"):
             y = data.y.cpu().numpy() if isinstance(data.y, Tensor) else data.y
-            folds = folds.split(data.x.cpu().numpy(), y, groups)
+            folds = folds.split(np.zeros((rows, 1)), y, groups)
         splits = given_splits(folds, rows)
     if data.weights is not None and not data.weights.all():
         for fold in range(len(splits)):

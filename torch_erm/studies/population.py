@@ -16,7 +16,7 @@ from torch_erm.studies.degrees import polynomial_degree
 from torch_erm.studies.sources import Rows, Sampler, is_distribution, seeds_for
 from torch_erm.training.environment import Device, isolated, resolve_device
 from torch_erm.training.holdout import holdout_estimate
-from torch_erm.training.inputs import find_input_form
+from torch_erm.training.inputs import PROBE_ROWS, read_inputs
 from torch_erm.training.predictor import Predictor
 from torch_erm.training.result import Result
 from torch_erm.training.targets import TargetForm
@@ -76,12 +76,13 @@ def population_risk(
         module, degree = snapshot(model).to(where), polynomial_degree(model)
         if sampler is not None and degree is not None:
             module.double()
-        form, outputs = find_input_form(module, first.x, None, where)
-        targets = TargetForm.learn(loss, first.y, outputs, classes, whole=False)
-        predictor = Predictor(module, form, outputs, targets.coding)
+        form, _, output = read_inputs(module, first.x, where)
+        probed = min(first.size, PROBE_ROWS)
+        targets = TargetForm.for_output(loss, first.y, output, probed, classes, whole=False)
+        predictor = Predictor(module, form, targets.outputs, targets.coding)
 
-        def scores(x: Tensor) -> Tensor:
-            return predictor.scores(predictor.read(x.clone() if form.overwritten else x)).T.double()
+        def scores(x: Any) -> Tensor:
+            return predictor.scores(predictor.read(x)).T.double()
 
         def values(rows: Rows) -> Tensor:
             y = examples_last(targets.read("y", rows.y)).to(where)

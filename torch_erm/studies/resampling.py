@@ -73,9 +73,9 @@ def _groups(trainer: Trainer, sizes: Tensor, test_rows: int) -> Iterator[tuple[T
     left = torch.ones_like(sizes, dtype=torch.bool)
     while left.any():
         largest = int(sizes[left].max())
-        shared = can_share and largest >= _LEAST_SHARE * len(data.x)
-        similar = left & (sizes >= (_LEAST_SHARE * len(data.x) if shared else largest / slack))
-        own_rows = math.ceil(32 * len(data.x) / data.row_bytes) if shared else largest + test_rows
+        shared = can_share and largest >= _LEAST_SHARE * data.size
+        similar = left & (sizes >= (_LEAST_SHARE * data.size if shared else largest / slack))
+        own_rows = math.ceil(32 * data.size / data.row_bytes) if shared else largest + test_rows
         fits = similar.nonzero()[:, 0]
         yield from ((fits[group], shared) for group in trainer.groups(len(fits), own_rows))
         left &= ~similar
@@ -97,9 +97,9 @@ def _test_rows(data: Rows, rows: list[Tensor], shared: bool) -> Rows:
         # Such a fold counts for nothing in the mean, but still has a risk to report.
         weightless = torch.cat([part for part in rows if not data.weights[part].any()])
         data = data._replace(weights=data.weights.index_fill(0, weightless, 1e-300))
-    if not shared or max(part.shape[0] for part in rows) * data.row_bytes < 32 * len(data.x):
+    if not shared or max(part.shape[0] for part in rows) * data.row_bytes < 32 * data.size:
         return _gathered(data, rows)
-    counts = Splits(len(data.x), rows, rows).counts(list(range(len(rows))))
+    counts = Splits(data.size, rows, rows).counts(list(range(len(rows))))
     return data._replace(weights=Each(counts if data.weights is None else counts * data.weights))
 
 

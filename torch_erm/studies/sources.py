@@ -9,24 +9,21 @@ import torch
 from torch import Tensor
 
 from torch_erm.checks import whole_number
+from torch_erm.data.compound import arrays_of
 from torch_erm.data.exact import Predictors, UnknownBestPredictor
 from torch_erm.data.labels import Coding
 from torch_erm.data.tables import (
     Columns,
-    as_array,
     as_numbers,
     as_pair,
     column_names,
+    normalised_weights,
     same_rows,
 )
 from torch_erm.each import Each
 from torch_erm.losses import Loss
+from torch_erm.studies.arrays import indexable, row_count, row_entries, stacked, take
 from torch_erm.training.environment import seeded
-
-NEEDS_BEST_PREDICTOR = (
-    "needs the best predictor h₀, and this source has none. Use a distribution from erm.data, or "
-    "give yours a method best_predictor(x)."
-)
 
 
 class Rows(NamedTuple):
@@ -41,34 +38,32 @@ class Rows(NamedTuple):
         """A user's `(x, y)`, in a form that can be indexed by rows."""
         x, y = as_pair(name, data)
         prefix = "test " if name == "test" else ""
-        x = as_numbers(f"{prefix}x", x, columns).detach()
-        y = y.detach() if isinstance(y, Tensor) else as_array(f"{prefix}y", y)
-        same_rows(f"{prefix}y", len(y), f"{prefix}x", len(x))
+        x, y = indexable(f"{prefix}x", x, False, columns), indexable(f"{prefix}y", y, True)
+        same_rows(f"{prefix}y", row_count(y), f"{prefix}x", row_count(x))
         if weights is not None:
             weights = as_numbers("weights", weights).detach().double().cpu()
-            same_rows("weights", len(weights), f"{prefix}x", len(x))
+            same_rows("weights", len(weights), f"{prefix}x", row_count(x))
             weights = weights.squeeze(1) if weights.dim() == 2 else weights
+            normalised_weights("weights", weights[None], torch.ones(1, len(weights)))
         return cls(x, y, weights)
 
     @property
+    def size(self) -> int:
+        return row_count(self.x)
+
+    @property
     def row_bytes(self) -> int:
-        return 8 * (self.x[0].numel() + int(np.prod(self.y.shape[1:])) + 1)
+        return 8 * (row_entries(self.x) + row_entries(self.y) + 1)
 
     def take(self, index: Tensor) -> "Rows":
-        return Rows(*(None if part is None else _take(part, index) for part in self))
+        return Rows(*(None if part is None else take(part, index) for part in self))
 
     def each(self) -> "Rows":
         """With the first axis as that of the fits."""
         return Rows(*(None if part is None else Each(part) for part in self))
 
     def of_fits(self, fits: Tensor) -> "Rows":
-        return Rows(*(Each(_take(p.values, fits)) if isinstance(p, Each) else p for p in self))
-
-
-def _take(values: Any, index: Tensor) -> Any:
-    if not isinstance(values, Tensor):
-        return values[index.numpy()]
-    return values.index_select(0, index.flatten().to(values.device)).unflatten(0, index.shape)
+        return Rows(*(Each(take(p.values, fits)) if isinstance(p, Each) else p for p in self))
 
 
 def seeds_for(seed: int, purpose: str, count: int) -> list[int]:
@@ -86,18 +81,13 @@ class Sampler:
     """A user's distribution, whose answers are checked."""
 
     def __init__(self, distribution: Any) -> None:
-        if not is_distribution(distribution):
-            raise TypeError(
-                "this study needs a distribution, with a method sample(n, generator) -> (x, y), "
-                f"not {type(distribution).__name__}"
-            )
         self.distribution = distribution
         self.name = f"{type(distribution).__name__}.sample"
-        self._shapes: tuple[Any, Any] | None = None
+        self._shapes: list[tuple[int, ...]] = []
 
     def draw(self, n: int, seed: int) -> Rows:
-        stacked = self.draws(n, [seed])
-        return Rows(stacked.x.values[0], stacked.y.values[0])
+        only = self.draws(n, [seed])
+        return Rows(only.x.values[0], only.y.values[0])
 
     def draws(self, n: int, seeds: Iterable[int]) -> Rows:
         """One sample of `n` rows for each seed."""
@@ -110,25 +100,27 @@ class Sampler:
                     self._checked(n, self.distribution.sample(n, torch.default_generator))
                 )
         xs, ys = zip(*samples, strict=True)
-        stack: Any = torch.stack if isinstance(ys[0], Tensor) else np.stack
-        return Rows(torch.stack(xs).detach(), stack(ys)).each()
+        return Rows(stacked(xs), stacked(ys)).each()
 
-    def _checked(self, n: int, sample: Any) -> tuple[Tensor, Any]:
+    def _checked(self, n: int, sample: Any) -> tuple[Any, Any]:
         x, y = as_pair(f"the result of {self.name}", sample)
-        if not isinstance(x, Tensor):
-            x = as_numbers(f"x from {self.name}", x)
-        if not isinstance(y, Tensor):
-            y = as_array(f"y from {self.name}", y)
-        self._shapes = self._shapes or (x.shape[1:], y.shape[1:])
-        if x.shape != (n, *self._shapes[0]) or y.shape != (n, *self._shapes[1]):
-            wanted = " and ".join(str((n, *shape)) for shape in self._shapes)
+        if type(x) is Tensor and type(y) is Tensor:
+            parts = [x, y]
+        else:
+            x = indexable(f"x from {self.name}", x, False)
+            y = indexable(f"y from {self.name}", y, True)
+            parts = arrays_of(x) + arrays_of(y)
+        shapes = [tuple(part.shape) for part in parts]
+        self._shapes = self._shapes or [shape[1:] for shape in shapes]
+        if shapes != (wanted := [(n, *shape) for shape in self._shapes]):
+            found, needed = (" and ".join(map(str, own)) for own in (shapes, wanted))
             raise ValueError(
-                f"{self.name}({n}) returned x of shape {tuple(x.shape)} and y of shape "
-                f"{tuple(y.shape)}; with one row per example, they should be {wanted}"
+                f"{self.name}({n}) returned x and y of shapes {found}; with one row per example, "
+                f"they should be {needed}"
             )
         return x, y
 
-    def best_scores(self, x: Tensor, loss: Loss, outputs: int) -> Tensor | None:
+    def best_scores(self, x: Any, loss: Loss, outputs: int) -> Tensor | None:
         """`(k, n)` values of h₀, if the distribution knows them."""
         try:
             best = self._ask("best_predictor", loss, x)
@@ -137,12 +129,13 @@ class Sampler:
         if best is None:
             return None
         best = torch.as_tensor(best).detach().double()
-        if best.shape[:1] != x.shape[:1] or best.numel() != len(x) * outputs:
+        rows = row_count(x)
+        if best.shape[:1] != (rows,) or best.numel() != rows * outputs:
             raise ValueError(
                 f"best_predictor returned shape {tuple(best.shape)}, but the model has "
-                f"{outputs} output{'s' * (outputs > 1)} for each of {len(x):,} rows"
+                f"{outputs} output{'s' * (outputs > 1)} for each of {rows:,} rows"
             )
-        return best.reshape(len(x), outputs).T
+        return best.reshape(rows, outputs).T
 
     def bayes_risk(self, loss: Loss) -> float | None:
         risk = self._ask("bayes_risk", loss)
@@ -182,3 +175,16 @@ def read_source(source: Any, keywords: dict[str, Any]) -> tuple[Rows | Sampler, 
     else:
         found, columns = Rows.read("data", source, weights), column_names(source[0])
     return found, None if test is None else Rows.read("test", test, test_weights, columns)
+
+
+def read_distribution(study: str, source: Any, keywords: dict[str, Any], more: str = "") -> Sampler:
+    if not is_distribution(source):
+        raise TypeError(
+            f"{study} needs a distribution{more}: something with sample(n, generator), not "
+            f"{type(source).__name__}. On a data set, use learning_curve or cross_validate."
+        )
+    sampler, test = read_source(source, keywords)
+    if test is not None:
+        raise TypeError(f"{study} takes no test=: it measures risk on the distribution")
+    assert isinstance(sampler, Sampler)
+    return sampler

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch_erm.checks import whole_number
 from torch_erm.data.labels import as_labels
 from torch_erm.data.tables import same_rows
+from torch_erm.studies.arrays import row_count, row_entries
 
 
 @dataclass(frozen=True)
@@ -84,9 +85,11 @@ class Kinds:
 
 def read_strata(stratify: Any, y: Any, classifies: bool) -> Kinds | None:
     """By default, the classes of a classifier. Labels of the user's own may be given instead."""
-    if stratify is False or (stratify is None and not (classifies and np.prod(y.shape[1:]) == 1)):
+    if stratify is False or (stratify is None and not (classifies and row_entries(y) == 1)):
         return None
-    return Kinds.read("stratify", y if stratify is None or stratify is True else stratify, len(y))
+    return Kinds.read(
+        "stratify", y if stratify is None or stratify is True else stratify, row_count(y)
+    )
 
 
 def shuffled(rows: int, strata: Kinds | None, seed: int) -> Tensor:

@@ -1,5 +1,6 @@
 """A model, a loss and `fit`'s keywords, ready to be fitted to many samples."""
 
+import functools
 import inspect
 import warnings
 from collections.abc import Iterator
@@ -11,16 +12,17 @@ from torch import Tensor, nn
 from torch_erm.checks import real_number, whole_number
 from torch_erm.data.exact import Predictors
 from torch_erm.each import Each, count_fits
-from torch_erm.losses import LossLike
+from torch_erm.losses import Loss, LossLike, Target
+from torch_erm.losses.base import examples_last
 from torch_erm.problem.build import scores_of
 from torch_erm.problem.layout import Params
-from torch_erm.problem.statement import Sample
 from torch_erm.status import ConvergenceWarning
 from torch_erm.studies.degrees import polynomial_degree
 from torch_erm.studies.outcomes import Outcomes
 from torch_erm.studies.sources import Rows, Sampler, seeds_for
 from torch_erm.training.environment import isolated, resolve_device
 from torch_erm.training.fit_many import fit_many
+from torch_erm.training.inputs import adapted
 from torch_erm.training.options import Options
 from torch_erm.training.targets import TargetForm
 from torch_erm.training.task import check_module, prepare
@@ -48,13 +50,16 @@ class Trainer:
         if unknown := [name for name in keywords if name not in _DEFAULTS or name == "data"]:
             raise TypeError(f"unexpected keyword {unknown[0]!r}; a study takes those of fit_many")
         self.model, self.given_loss, self.source = model, loss, source
-        self.keywords = {name: value for name, value in keywords.items() if value is not None}
+        self.arguments = {
+            name: list(value) if isinstance(value, Iterator) else value
+            for name, value in keywords.items()
+            if value is not None
+        }
+        self.keywords = dict(self.arguments)
         self.seed = whole_number("seed", self.keywords.pop("seed", 0), 0)
         memory = self.keywords.pop("memory", _DEFAULTS["memory"])
         self.memory = real_number("memory", memory, positive=True)
         self.device = resolve_device(self.keywords.get("device"), model)
-        if isinstance(self.keywords.get("metrics"), Iterator):
-            self.keywords["metrics"] = list(self.keywords["metrics"])
         with isolated(self.seed, self.device):
             self.example = self._example(n)
             given = {"data": self.example[:2], "weights": self.example.weights}
@@ -72,11 +77,13 @@ class Trainer:
         if isinstance(self.source, Rows):
             return self.source
         seed = seeds_for(self.seed, "trial", 1)[0]
-        return self.source.draw(max(n, _ROWS_TO_FIND_CLASSES) if self._classifies() else n, seed)
-
-    def _classifies(self) -> bool:
-        target = getattr(self.given_loss, "target", None)
-        return target is None or target.name not in ("REAL", "COUNT")
+        sample = self.source.draw(n, seed)
+        labelled = not (isinstance(sample.y, Tensor) and sample.y.is_floating_point())
+        if isinstance(self.given_loss, Loss):
+            labelled = self.given_loss.target not in (Target.REAL, Target.COUNT)
+        if labelled and "classes" not in self.keywords and n < _ROWS_TO_FIND_CLASSES:
+            return self.source.draw(_ROWS_TO_FIND_CLASSES, seed)
+        return sample
 
     def _count_settings(self, grid: bool) -> int | None:
         varying = {n: v for n, v in self.options.per_fit_arguments().items() if isinstance(v, Each)}
@@ -110,13 +117,16 @@ class Trainer:
         solver = self.options.solver
         return "max_steps" in self.keywords or bool(solver and solver.chosen_steps)
 
-    def group_size(self, rows: int) -> int:
-        """How many fits may hold this many rows of their own, and their parameters, at once."""
-        needed = rows * self.example.row_bytes + 16 * self.task.statement.layout.size
+    def group_size(self, rows: int, scored: int = 0) -> int:
+        """How many fits may each hold `rows` rows, and their outputs on `scored` shared ones."""
+        s = self.task.statement
+        needed = rows * self.example.row_bytes + 16 * s.layout.size + 8 * scored * s.outputs
+        # Fits with statistics of their own also have their own features.
+        needed += 8 * scored * s.layout.size * bool(s.structure.learners)
         return max(int(self.memory / 6 / needed), 1)
 
-    def groups(self, fits: int, rows: int) -> list[Tensor]:
-        return list(torch.arange(fits).tensor_split(-(-fits // self.group_size(rows))))
+    def groups(self, fits: int, rows: int, scored: int = 0) -> list[Tensor]:
+        return list(torch.arange(fits).tensor_split(-(-fits // self.group_size(rows, scored))))
 
     def fit(
         self,
@@ -126,15 +136,17 @@ class Trainer:
         *,
         settings: Tensor | None = None,
         near: Outcomes | None = None,
-        **changes: Any,
+        start: Params | None = None,
     ) -> Outcomes:
         """One fit for each seed, with the regularisers at these `settings` of the grid.
 
         `near` holds solutions of similar problems. It only saves time: a fit that does not reach
-        the minimiser from there is made again from a fresh start.
+        the minimiser from there is made again from a fresh start. `start` is taken as it is.
         """
         seed = self.seed if self.start_is_immaterial and len(seeds) > 1 else Each(seeds)
-        keywords: dict[str, Any] = {"init": "fresh", "seed": seed} | self.keywords | changes
+        keywords: dict[str, Any] = {"init": "fresh", "seed": seed} | self.keywords
+        if start is not None:
+            keywords["init"] = {name: Each(values) for name, values in start.items()}
         if not any(isinstance(part, Each) for part in train) and settings is None:
             keywords["seed"] = Each(seeds)
         for role in _REGULARISERS if settings is not None else ():
@@ -144,11 +156,10 @@ class Trainer:
             keywords["init"] = _as_start(near, self.task.statement.layout.trainable)
         if test is not None:
             keywords |= {"test": test[:2], "test_weights": test.weights}
-        loss = keywords.pop("loss", self.given_loss)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # The study counts them all.
             keywords |= {"weights": train.weights, "memory": self.memory / 2}
-            found = Outcomes.of(fit_many(self.model, loss, train[:2], **keywords))
+            found = Outcomes.of(fit_many(self.model, self.given_loss, train[:2], **keywords))
         if not warm or not len(again := (~found.converged).nonzero()[:, 0].cpu()):
             return found
         cold = self.fit(
@@ -156,12 +167,11 @@ class Trainer:
             test and test.of_fits(again),
             [seeds[fit] for fit in again.tolist()],
             settings=None if settings is None else settings[again],
-            **changes,
         )
         index = again.to(self.device)
         return Outcomes.combined([found, cold], lambda both: both[0].index_copy(0, index, both[1]))
 
-    def scores(self, params: Params, x: Tensor) -> Tensor:
+    def scores(self, params: Params, x: Any) -> Tensor:
         """`(B, k, n)` float64 outputs on shared rows."""
         s = self.task.statement
         statistics = {name: value for name, value in params.items() if name not in s.layout.shapes}
@@ -169,13 +179,19 @@ class Trainer:
             rows = self.task.predictor.form.read("x", x, self.device)[None]
             return scores_of(s.replace(statistics=statistics), params, rows).double()
 
-    def sample(self, rows: Rows) -> Sample:
-        """Shared rows with their targets coded, for losses of `scores`."""
-        outputs, classes = self.task.predictor.outputs, self.keywords.get("classes")
-        targets = TargetForm.learn(self.given_loss, self.example.y, outputs, classes)
-        y = targets.read("test y", rows.y).reshape(1, len(rows.x), -1).mT.to(self.device)
-        weights = torch.ones(len(rows.x)).double() if rows.weights is None else rows.weights
-        return Sample(rows.x[None], y, (weights / weights.sum())[None].to(self.device))
+    @functools.cached_property
+    def _target_form(self) -> TargetForm:
+        predictor, x = self.task.predictor, self.example.take(torch.arange(2) % self.example.size).x
+        with isolated(self.seed, self.device):
+            output = adapted(predictor.module, predictor.form, False)(predictor.read(x))
+        classes = self.keywords.get("classes")
+        return TargetForm.for_output(self.given_loss, self.example.y, output, 2, classes)
+
+    def targets(self, y: Any) -> Tensor:
+        """`(k, n)` targets, coded as the loss takes them."""
+        form = self._target_form
+        coded = examples_last(form.read("test y", y)).to(self.device)
+        return form.loss.as_targets(coded, torch.float64)
 
     def exact_risks(self, params: Params) -> dict[str, Tensor] | None:
         """The true risk under the loss and each metric, if the distribution knows them all."""

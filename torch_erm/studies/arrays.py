@@ -1,0 +1,62 @@
+"""Picking rows from whatever holds them: an array, a sparse matrix, or a tuple or dict of these."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_erm.data.compound import across, arrays_of, keys_of
+from torch_erm.data.sparse import is_sparse
+from torch_erm.data.tables import Columns, as_array, as_numbers
+
+
+def indexable(name: str, values: Any, labels: bool, columns: Columns = None) -> Any:
+    """`values` with its rows ready to be picked. `labels` may be text."""
+    if keys_of(values) is not None:
+        return across(lambda part: indexable(name, part, labels), values)
+    if is_sparse(values):
+        return values.to_sparse_coo().coalesce() if isinstance(values, Tensor) else values.tocsr()
+    if labels and not isinstance(values, Tensor):
+        return as_array(name, values)
+    return values.detach() if labels else as_numbers(name, values, columns).detach()
+
+
+def row_count(values: Any) -> int:
+    shape = arrays_of(values)[0].shape
+    return shape[0] if shape else 0
+
+
+def row_entries(values: Any) -> int:
+    def of(part: Any) -> int:
+        if not is_sparse(part):
+            return math.prod(part.shape[1:])
+        return 1 + 3 * (part._nnz() if isinstance(part, Tensor) else part.nnz) // part.shape[0]
+
+    return sum(map(of, arrays_of(values)))
+
+
+def take(values: Any, index: Tensor) -> Any:
+    """The rows at `index`. With two axes of it, the result has one entry for each fit."""
+    if isinstance(values, list):
+        return [values[fit] for fit in index.tolist()]
+    if isinstance(values, np.ndarray):
+        return values[index.numpy()]
+    if isinstance(values, Tensor) and not is_sparse(values):
+        return values.index_select(0, index.flatten().to(values.device)).unflatten(0, index.shape)
+    if index.dim() > 1:
+        return [take(values, own) for own in index]
+    if keys_of(values) is not None:
+        return across(lambda part: take(part, index), values)
+    if isinstance(values, Tensor):
+        return values.index_select(0, index.to(values.device))
+    return values[index.numpy()]
+
+
+def stacked(parts: tuple[Any, ...]) -> Any:
+    """One array where the parts allow it, and otherwise a list."""
+    if isinstance(parts[0], np.ndarray):
+        return np.stack(parts)
+    dense = isinstance(parts[0], Tensor) and not is_sparse(parts[0])
+    return torch.stack(parts).detach() if dense else list(parts)
