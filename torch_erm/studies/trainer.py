@@ -50,7 +50,7 @@ class Trainer:
         if unknown := [name for name in keywords if name not in _DEFAULTS or name == "data"]:
             raise TypeError(f"unexpected keyword {unknown[0]!r}; a study takes those of fit_many")
         self.model, self.given_loss, self.source = model, loss, source
-        self.arguments = {
+        self.arguments: dict[str, Any] = {
             name: list(value) if isinstance(value, Iterator) else value
             for name, value in keywords.items()
             if value is not None
