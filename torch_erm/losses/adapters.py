@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
@@ -47,21 +47,31 @@ class _Function(Loss):
         if math.prod(outputs) == 1:
             super().check_shapes(outputs, targets)
 
+    def _call(self, prediction: Tensor, target: Tensor) -> Tensor:
+        """A module runs on casts of its tensors, which stay linked to the user's own."""
+        if not isinstance(self.function, nn.Module):
+            return self.function(prediction, target)
+        casts = {
+            name: own.to(prediction if own.is_floating_point() else prediction.device)
+            for name, own in (*self.function.named_parameters(), *self.function.named_buffers())
+        }
+        if not casts:
+            return self.function(prediction, target)
+        return torch.func.functional_call(self.function, casts, (prediction, target))
+
     def values(self, u: Tensor, y: Tensor) -> Tensor:
         prediction = u.mT.reshape(-1, *self.outputs)
         target = y.expand(*u.shape[:-2], -1, -1).mT.reshape(-1, *self.targets)
-        if isinstance(self.function, nn.Module):
-            self.function.to(u)
         if self.zero_one_targets:
             target = (target + 1) / 2
         try:
-            each = self.function(prediction, target)
+            each = self._call(prediction, target)
         except RuntimeError:
             if prediction.dtype != torch.float64:
                 raise
             # The function may hold float32 tensors of its own, as class weights often are.
             narrow = target.float() if target.is_floating_point() else target
-            each = self.function(prediction.float(), narrow)
+            each = self._call(prediction.float(), narrow)
         if not isinstance(each, Tensor) or each.shape[:1] != prediction.shape[:1]:
             found = f"shape {tuple(each.shape)}" if isinstance(each, Tensor) else repr(each)
             raise ValueError(
@@ -97,9 +107,23 @@ def _built_in_twin(criterion: object, soft_targets: bool) -> Loss | None:
     return None
 
 
+def tensors_with_graph(module: nn.Module) -> Iterator[Tensor]:
+    """The parameters, buffers and other attributes of `module` that autograd follows."""
+
+    def within(value: object) -> Iterator[Tensor]:
+        if isinstance(value, Tensor) and value.requires_grad:
+            yield value
+        elif isinstance(value, dict | list | tuple):
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from within(item)
+
+    for part in module.modules():
+        yield from within(vars(part))
+
+
 def _unreduced(function: LossLike) -> LossLike:
     if isinstance(function, nn.Module):
-        function = copy.deepcopy(function)
+        function = copy.deepcopy(function, {id(t): t for t in tensors_with_graph(function)})
         if hasattr(function, "reduction"):
             function.reduction = "none"  # type: ignore[assignment]
     elif (

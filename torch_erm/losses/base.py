@@ -43,7 +43,7 @@ class Loss:
     kinked = False
     """Whether it is known not to be. A user's function is neither `smooth` nor `kinked`."""
     range = (-math.inf, math.inf)
-    lipschitz = math.inf
+    lipschitz: float = math.inf
     """In the Euclidean norm, for one output (for `cross_entropy`, one example's scores)."""
     quadratic = False
     """Whether this is `(u - y)²`, which one linear solve minimises."""

@@ -67,7 +67,7 @@ def as_penalty(penalty: Any) -> Penalty | None:
     if isinstance(penalty, Constraint):
         raise TypeError(f"{penalty} is a constraint; pass it as constraint=")
     if penalty is None or _implements_nearest(penalty):
-        return penalty
+        return penalty and penalty.frozen()
     has_value = callable(getattr(penalty, "value", penalty))
     if isinstance(penalty, type) or not hasattr(penalty, "prox") or not has_value:
         raise TypeError(
@@ -81,7 +81,7 @@ def as_constraint(constraint: Any) -> Constraint | None:
     if isinstance(constraint, Penalty):
         raise TypeError(f"{constraint} is a penalty; pass it as penalty=")
     if constraint is None or _implements_nearest(constraint):
-        return constraint
+        return constraint and constraint.frozen()
     if isinstance(constraint, type) or not hasattr(constraint, "project"):
         raise TypeError(
             "constraint must be one such as penalties.L2Ball(1.0), or an object with project(w), "

@@ -4,17 +4,31 @@ Both act on `w`: the chosen parameters, flattened and joined along the last axis
 `(B, Q)` tensors, and settings are stored as `(B or 1, ...)` tensors to match.
 """
 
-from collections.abc import Iterable
-from typing import Any, Self
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from torch_erm.checks import real_number
-from torch_erm.each import Each, count_fits, read_each
+from torch_erm.each import Each, count_fits
+from torch_erm.penalties.settings import detached, read_number
 from torch_erm.stacked import Stacked
 
 On = str | Iterable[str] | None
+
+
+class Face(NamedTuple):
+    """The smooth piece of a penalty or constraint on which one vector `(Q,)` lies."""
+
+    pattern: Tensor
+    """Differs between faces."""
+    cost: Callable[[Tensor], Tensor] | None = None
+    """The penalty on this face."""
+    pinned: Tensor | None = None
+    """Which coefficients are held at `level`."""
+    level: Tensor | float = 0.0
+    boundary: Callable[[Tensor], Tensor] | None = None
+    """`(m,)` further quantities that are held at zero."""
 
 
 class Regulariser(Stacked):
@@ -30,10 +44,26 @@ class Regulariser(Stacked):
         count_fits(settings)
         if self.on == ():
             raise ValueError("on= names no parameter")
+        self._read(*settings.values())
+
+    def _read(self, *settings: Any) -> None:
+        """Check the settings, and store them as tensors that keep their graph."""
 
     def _number(self, name: str, value: Any) -> Tensor:
-        numbers = read_each(f"the {name} of {type(self).__name__}", value, real_number)
-        return torch.tensor(numbers, dtype=torch.float64)[:, None]
+        return read_number(f"the {name} of {type(self).__name__}", value)
+
+    def current(self) -> Self:
+        """A copy with the values that the tensors among its settings hold now."""
+        new = self.replace()
+        new._read(*(value for _, value in self.settings))
+        return new
+
+    def frozen(self) -> Self:
+        """A copy with no graph, which later changes to those tensors do not reach."""
+        settings = tuple((name, detached(value)) for name, value in self.settings)
+        if all(new is old for (_, new), (_, old) in zip(settings, self.settings, strict=True)):
+            return self
+        return self.replace(settings=settings).current()
 
     def of_fit(self, fit: int) -> Self:
         """The regulariser with one fit's value in place of each `Each`."""
@@ -58,12 +88,23 @@ class Regulariser(Stacked):
         """`(B,)`: what `(B, Q)` coefficients add to the objective."""
         return w.new_zeros(len(w))
 
+    def face(self, w: Tensor, step: Tensor, slack: Tensor) -> Face | None:
+        """The face of `nearest(w, step)` for one `(1, Q)` vector, if it is known in closed form.
+
+        A coefficient within its `slack` of a kink or a bound counts as lying on it.
+        """
+        return None
+
     def __repr__(self) -> str:
-        parts = [
-            f"{value:g}" if isinstance(value, float) else repr(value) for _, value in self.settings
-        ]
+        parts = [_shown(value) for _, value in self.settings]
         parts += [f"on={list(self.on)}"] if self.on else []
         return f"{type(self).__name__}({', '.join(parts)})"
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return f"{value.item():g}" if value.numel() == 1 else f"{value.numel():,} values"
+    return f"{value:g}" if isinstance(value, float) else repr(value)
 
 
 def _as_rows(w: Tensor) -> Tensor:
@@ -81,6 +122,9 @@ class Penalty(Regulariser):
     quadratic = False
     """Whether this is `strength / 2 · ‖w‖²`, which the smooth solvers take."""
     strength: Tensor
+    """`(B, 1)`: the largest, if the coefficients have strengths of their own."""
+    shares: Tensor | None = None
+    """`(B, features)`: each feature's share of a quadratic penalty's strength, if they differ."""
 
     def value(self, w: Tensor) -> Tensor:
         """The penalty of each vector along the last axis."""

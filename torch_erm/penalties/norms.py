@@ -2,6 +2,9 @@
 
 `on` names the parameters, or submodules, that make up `w`. By default that is every trainable
 parameter but the biases. On a `Polynomial`, `w` holds monomial coefficients.
+
+A strength is a number or a tensor. `L1`, `L2` and `ElasticNet` also take one for each feature of a
+linear model, or one for each coefficient.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,8 +14,8 @@ import torch
 from torch import Tensor
 
 from torch_erm.checks import whole_number
-from torch_erm.each import Each
-from torch_erm.penalties.base import On, Penalty
+from torch_erm.penalties.base import Face, On, Penalty
+from torch_erm.penalties.settings import per_coefficient, read_strengths
 
 
 class ElasticNet(Penalty):
@@ -24,13 +27,32 @@ class ElasticNet(Penalty):
 
     separable = True
 
-    def __init__(self, l1: float | Each, l2: float | Each, *, on: On = None) -> None:
+    def __init__(self, l1: Any, l2: Any, *, on: On = None) -> None:
         super().__init__(on, l1=l1, l2=l2)
-        self._set(self._number("l1 strength", l1), self._number("l2 strength", l2))
+
+    def _read(self, *settings: Any) -> None:
+        self._set(*map(self._strengths, ("l1 strength", "l2 strength"), settings))
+
+    def _strengths(self, name: str, value: Any) -> Tensor:
+        return read_strengths(f"the {name} of {type(self).__name__}", value)
 
     def _set(self, l1: Tensor, l2: Tensor) -> None:
-        self.l1, self.l2, self.strength = l1, l2, l1 + l2
+        self.l1, self.l2 = l1, l2
+        self.strength = l1.detach().amax(1, keepdim=True) + l2.detach().amax(1, keepdim=True)
         self.quadratic = not l1.any()
+
+    def bound_to(self, size: int, columns: int | None) -> Self:
+        if self.l1.shape[1] == self.l2.shape[1] == 1:
+            return self
+        what = f"{type(self).__name__} has strengths"
+        l1, l2 = (per_coefficient(what, own, size, columns) for own in (self.l1, self.l2))
+        bound, by_output = self.replace(l1=l1, l2=l2), l2.detach().unflatten(1, (-1, columns or 1))
+        if not self.quadratic or (l2 == l2[:, :1]).all():
+            return bound
+        # The smooth solvers give all outputs of a linear model the same coordinates.
+        if columns is None or (by_output != by_output[:, :1]).any():
+            return bound.replace(quadratic=False)
+        return bound.replace(shares=(by_output[:, 0] / self.strength).nan_to_num(1.0))
 
     def cost(self, w: Tensor) -> Tensor:
         return (w.abs() * self.l1.to(w) + w.square() * (self.l2.to(w) / 2)).sum(-1)
@@ -42,21 +64,31 @@ class ElasticNet(Penalty):
     def jacobian(self, w: Tensor, step: Tensor) -> Tensor:
         return (w.abs() >= step * self.l1.to(w)) / (1 + step * self.l2.to(w))
 
+    def face(self, w: Tensor, step: Tensor, slack: Tensor) -> Face:
+        l1, l2 = self.l1[0].to(w), self.l2[0].to(w)
+        pinned = ((self.nearest(w, step).abs() <= slack) & (l1 > 0))[0]
+        signs = w[0].sign() * ~pinned
+        return Face(signs * (l1 > 0), lambda v: (l1 * signs + l2 / 2 * v) @ v, pinned)
+
 
 class L1(ElasticNet):
     """`strength · ‖w‖₁`."""
 
-    def __init__(self, strength: float | Each, *, on: On = None) -> None:
+    def __init__(self, strength: Any, *, on: On = None) -> None:
         Penalty.__init__(self, on, strength=strength)
-        self._set(self._number("strength", strength), torch.zeros(1, 1, dtype=torch.float64))
+
+    def _read(self, *settings: Any) -> None:
+        self._set(self._strengths("strength", *settings), torch.zeros(1, 1, dtype=torch.float64))
 
 
 class L2(ElasticNet):
     """`strength / 2 · ‖w‖²`."""
 
-    def __init__(self, strength: float | Each, *, on: On = None) -> None:
+    def __init__(self, strength: Any, *, on: On = None) -> None:
         Penalty.__init__(self, on, strength=strength)
-        self._set(torch.zeros(1, 1, dtype=torch.float64), self._number("strength", strength))
+
+    def _read(self, *settings: Any) -> None:
+        self._set(torch.zeros(1, 1, dtype=torch.float64), self._strengths("strength", *settings))
 
 
 class GroupLasso(Penalty):
@@ -66,10 +98,9 @@ class GroupLasso(Penalty):
     feature, across all outputs; otherwise it is a position in `w`. Indices in no group are free.
     """
 
-    def __init__(self, strength: float | Each, groups: Sequence[Any], *, on: On = None) -> None:
+    def __init__(self, strength: Any, groups: Sequence[Any], *, on: On = None) -> None:
         given = groups.tolist() if hasattr(groups, "tolist") else list(groups)
         super().__init__(on, strength=strength, groups=given)
-        self.strength = self._number("strength", strength)
         self.labelled = not all(isinstance(g, Iterable) and not isinstance(g, str) for g in given)
         if self.labelled:
             numbers = {label: number for number, label in enumerate(dict.fromkeys(given))}
@@ -83,6 +114,9 @@ class GroupLasso(Penalty):
         if not pairs or len(dict(pairs)) != len(pairs):
             raise ValueError("groups must name at least one index, and none twice")
         self.pairs, self.count = tuple(pairs), 1 + max(number for _, number in pairs)
+
+    def _read(self, *settings: Any) -> None:
+        self.strength = self._number("strength", settings[0])
 
     def bound_to(self, size: int, columns: int | None) -> Self:
         indices, numbers = torch.tensor(self.pairs).T
@@ -122,3 +156,9 @@ class GroupLasso(Penalty):
             torch.diag_embed((1 - shrinkage).clamp(min=0))
             + unit[..., None] * unit[:, None] * together
         )
+
+    def face(self, w: Tensor, step: Tensor, slack: Tensor) -> Face:
+        group = self.group[0].to(w.device)
+        small = self._squared_norms(self.nearest(w, step)) <= self._squared_norms(slack)
+        pinned = small[0, group] & (group < self.count) & bool(self.strength > 0)
+        return Face(pinned, lambda v: self.cost((v * ~pinned)[None])[0], pinned)

@@ -6,8 +6,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from torch_erm.each import Each, read_each
-from torch_erm.penalties.base import Constraint, On
+from torch_erm.each import Each
+from torch_erm.penalties.base import Constraint, Face, On
+from torch_erm.penalties.settings import per_coefficient, read_values
 
 
 def _outer(vectors: Tensor) -> Tensor:
@@ -21,9 +22,11 @@ class L2Ball(Constraint):
     tensor([0.6000, 0.8000])
     """
 
-    def __init__(self, radius: float | Each, *, on: On = None) -> None:
+    def __init__(self, radius: float | Tensor | Each, *, on: On = None) -> None:
         super().__init__(on, radius=radius)
-        self.radius = self._number("radius", radius)
+
+    def _read(self, *settings: Any) -> None:
+        self.radius = self._number("radius", *settings)
 
     def _norm(self, w: Tensor) -> Tensor:
         return w.norm(dim=1, keepdim=True).clamp(min=torch.finfo(w.dtype).tiny)
@@ -39,6 +42,11 @@ class L2Ball(Constraint):
 
     def vertex(self, gradient: Tensor) -> Tensor:
         return -self.radius.to(gradient) * (gradient / self._norm(gradient))
+
+    def face(self, w: Tensor, step: Tensor, slack: Tensor) -> Face:
+        radius = self.radius[0].to(w)
+        active = w.norm() + slack.amin() >= radius
+        return Face(active, boundary=(lambda v: v.norm() - radius) if active else None)
 
 
 def _water_level(w: Tensor, total: Tensor) -> Tensor:
@@ -66,9 +74,11 @@ class Simplex(Constraint):
     tensor([0.7500, 0.2500, 0.0000])
     """
 
-    def __init__(self, total: float | Each = 1.0, *, on: On = None) -> None:
+    def __init__(self, total: float | Tensor | Each = 1.0, *, on: On = None) -> None:
         super().__init__(on, total=total)
-        self.total = self._number("total", total)
+
+    def _read(self, *settings: Any) -> None:
+        self.total = self._number("total", *settings)
 
     def nearest(self, w: Tensor, step: Tensor) -> Tensor:
         return _onto_simplex(w, self.total.to(w))
@@ -80,13 +90,19 @@ class Simplex(Constraint):
         corner = torch.zeros_like(gradient).scatter(1, gradient.argmin(1, keepdim=True), 1.0)
         return self.total.to(gradient) * corner
 
+    def face(self, w: Tensor, step: Tensor, slack: Tensor) -> Face:
+        pinned, total = (self.nearest(w, step) <= slack)[0], self.total[0].to(w)
+        return Face(pinned, pinned=pinned, boundary=lambda v: (v * ~pinned).sum() - total)
+
 
 class L1Ball(Constraint):
     """`‖w‖₁ ≤ radius`: the convex hull of the signed basis vectors, scaled by `radius`."""
 
-    def __init__(self, radius: float | Each, *, on: On = None) -> None:
+    def __init__(self, radius: float | Tensor | Each, *, on: On = None) -> None:
         super().__init__(on, radius=radius)
-        self.radius = self._number("radius", radius)
+
+    def _read(self, *settings: Any) -> None:
+        self.radius = self._number("radius", *settings)
 
     def _inside(self, w: Tensor) -> Tensor:
         return w.abs().sum(1, keepdim=True) <= self.radius.to(w)
@@ -104,6 +120,13 @@ class L1Ball(Constraint):
         axis = torch.zeros_like(gradient).scatter(1, gradient.abs().argmax(1, keepdim=True), 1.0)
         return -self.radius.to(gradient) * gradient.sign() * axis
 
+    def face(self, w: Tensor, step: Tensor, slack: Tensor) -> Face:
+        if self._inside(w.abs() + slack.amin()):
+            return Face(torch.zeros_like(w[0]))
+        pinned, radius = (self.nearest(w, step).abs() <= slack)[0], self.radius[0].to(w)
+        signs = w[0].sign() * ~pinned
+        return Face(signs, pinned=pinned, boundary=lambda v: signs @ v - radius)
+
 
 class Box(Constraint):
     """`low ≤ w ≤ high`. Each bound is a number, which may be infinite, or one per coefficient."""
@@ -112,7 +135,9 @@ class Box(Constraint):
 
     def __init__(self, low: Any = -math.inf, high: Any = math.inf, *, on: On = None) -> None:
         super().__init__(on, low=low, high=high)
-        self.low, self.high = (_bounds(f"{n} of Box", v) for n, v in (("low", low), ("high", high)))
+
+    def _read(self, *settings: Any) -> None:
+        self.low, self.high = map(read_values, ("low of Box", "high of Box"), settings)
         if 1 < self.low.shape[1] != self.high.shape[1] > 1:
             raise ValueError("low and high of Box differ in length")
         if not ((self.low <= self.high) & (self.low < math.inf) & (self.high > -math.inf)).all():
@@ -120,10 +145,9 @@ class Box(Constraint):
         self.bounded = bool((self.high - self.low).isfinite().all())
 
     def bound_to(self, size: int, columns: int | None) -> Self:
-        width = max(self.low.shape[1], self.high.shape[1])
-        if width not in (1, size, columns):
-            raise ValueError(f"Box has bounds for {width} coefficients, but there are {size}")
-        low, high = (b.repeat(1, size // b.shape[1]) for b in (self.low, self.high))
+        low, high = (
+            per_coefficient("Box has bounds", b, size, columns) for b in (self.low, self.high)
+        )
         return self.replace(low=low, high=high)
 
     def nearest(self, w: Tensor, step: Tensor) -> Tensor:
@@ -135,9 +159,7 @@ class Box(Constraint):
     def vertex(self, gradient: Tensor) -> Tensor:
         return torch.where(gradient > 0, self.low.to(gradient), self.high.to(gradient))
 
-
-def _bounds(name: str, value: Any) -> Tensor:
-    def read(_: str, own: Any) -> Tensor:
-        return torch.as_tensor(own, dtype=torch.float64, device="cpu").detach().flatten()
-
-    return torch.stack(torch.broadcast_tensors(*read_each(name, value, read)))
+    def face(self, w: Tensor, step: Tensor, slack: Tensor) -> Face:
+        low, high = self.low[0].to(w), self.high[0].to(w)
+        below, above = (w - slack)[0] <= low, (w + slack)[0] >= high
+        return Face(above.int() - below.int(), None, below | above, torch.where(below, low, high))

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torch_erm.losses import Target
 from torch_erm.problem.chain import ChainModel, Units
-from torch_erm.problem.coefficients import Coefficients, Piece, Ridge, Term
+from torch_erm.problem.coefficients import Coefficients, Piece, Ridge, Term, coefficients_of
 from torch_erm.problem.compression import compress
 from torch_erm.problem.design import Design, row_blocks
 from torch_erm.problem.functional import FunctionalModel
@@ -15,7 +15,6 @@ from torch_erm.problem.model import Model
 from torch_erm.problem.modules import float_dtype, snapshot
 from torch_erm.problem.problem import MAX_DENSE_SIZE, Problem
 from torch_erm.problem.statement import Statement
-from torch_erm.problem.structure import full_name
 from torch_erm.problem.whitening import Norm, whiten
 
 MAX_WHITENED_SIZE = 6000
@@ -42,7 +41,7 @@ def build_problem(
 
     ridge = penalty = constraint = None
     if s.penalty is not None and s.penalty.quadratic:
-        ridge = Ridge(_strength(s), _coefficients(s, model, s.penalised))
+        ridge = _ridge(s, model)
     elif s.penalty is not None:
         penalty = Term(s.penalty, _coefficients(s, model, s.penalised))
     if s.constraint is not None:
@@ -119,7 +118,25 @@ def _design(s: Statement, features: Tensor) -> Design:
 
 def _norm(s: Statement) -> Norm:
     matrices = s.coefficient_matrices(s.module.get_submodule(s.structure.chain[0]))
+    if (roots := _root_shares(s)) is not None:
+        roots = torch.nn.functional.pad(roots, (int(s.layers[0][1] is not None), 0), value=1.0)
+        matrices = torch.diag_embed(roots) if matrices is None else roots[..., None] * matrices
     return Norm(_strength(s), matrices, int(s.is_free(s.layers[0][1])))
+
+
+def _root_shares(s: Statement) -> Tensor | None:
+    """Never quite zero, so that the map to the coefficients has an inverse."""
+    if s.penalty is None or s.penalty.shares is None:
+        return None
+    return s.penalty.shares.to(s.train.weights).clamp(min=1e-60).sqrt()
+
+
+def _ridge(s: Statement, model: Model) -> Ridge:
+    coefficients, roots = _coefficients(s, model, s.penalised), _root_shares(s)
+    whitened = isinstance(model, LinearModel) and model.whitened is not None
+    return Ridge(
+        _strength(s), coefficients if roots is None or whitened else coefficients.scaled(roots)
+    )
 
 
 def _whitened_model(s: Statement, features: Tensor) -> LinearModel:
@@ -171,39 +188,11 @@ def _coefficients(s: Statement, model: Model, names: tuple[str, ...]) -> Coeffic
         return Coefficients(
             [Piece(indices.view(1, s.outputs, -1), None, model.penalty_root)], model.size
         )
-    positions, factors = model.positions(indices), model.factors()
-    pieces, plain = [], list(names)
-    for layer_name, layer in s.module.named_modules():
-        own = [n for p in ("bias", "weight") if (n := full_name(layer_name, p)) in positions]
-        wanted = [name in plain for name in own]
-        if not any(wanted) or (matrix := s.coefficient_matrices(layer)) is None:
-            continue
-        if len(own) == 2 and all(wanted):
-            pass
-        elif len(own) == 2 and wanted[0]:
-            matrix = matrix[:, :1]
-        else:
-            # The map is triangular, so the constant term affects no other coefficient.
-            own = [name for name in own if name in plain]
-            if layer.bias is not None:
-                matrix = matrix[:, :1, :1] if own[0].endswith("bias") else matrix[:, 1:, 1:]
-        scale = None if factors is None else _by_output(factors, own)
-        pieces.append(Piece(_by_output(positions, own), scale, matrix))
-        plain = [name for name in plain if name not in own]
-    if plain:
-        scale = None if factors is None else _joined(factors, plain)
-        pieces.append(Piece(_joined(positions, plain), scale))
-    return Coefficients(pieces, model.size)
-
-
-def _side_by_side(parts: list[Tensor]) -> Tensor:
-    members = max(len(part) for part in parts)
-    return torch.cat([part.expand(members, -1, -1) for part in parts], 2)
-
-
-def _by_output(values: Params, names: list[str]) -> Tensor:
-    return _side_by_side([values[n].reshape(*values[n].shape[:2], -1) for n in names])
-
-
-def _joined(values: Params, names: list[str]) -> Tensor:
-    return _side_by_side([values[n].reshape(len(values[n]), 1, -1) for n in names])
+    return coefficients_of(
+        s.module,
+        names,
+        model.positions(indices),
+        model.factors(),
+        s.coefficient_matrices,
+        model.size,
+    )

@@ -1,12 +1,15 @@
 """The coefficients that a penalty sees, as a linear map of the solver's coordinates."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from torch_erm.penalties.base import Regulariser
+from torch_erm.problem.layout import Params
+from torch_erm.problem.structure import full_name
 from torch_erm.stacked import Stacked, dot, times
 
 
@@ -114,6 +117,16 @@ class Coefficients(Stacked):
             piece.assign(point, part.contiguous())
         return point
 
+    def scaled(self, by_feature: Tensor) -> "Coefficients":
+        """One weight matrix's coefficients, each times its feature's `(B, features)` factor."""
+        (piece,) = self.pieces
+        if piece.matrix is not None:
+            piece = Piece(piece.positions, piece.factor, by_feature[..., None] * piece.matrix)
+        else:
+            factor = by_feature.repeat(1, piece.size // by_feature.shape[1])[:, None]
+            piece = Piece(piece.positions, factor * (1 if piece.factor is None else piece.factor))
+        return Coefficients([piece], self.point_size)
+
     @property
     def diagonal(self) -> bool:
         return all(piece.matrix is None for piece in self.pieces)
@@ -186,3 +199,49 @@ class Term(Stacked):
     def nearest(self, point: Tensor, step: Tensor) -> Tensor:
         values = self.regulariser.nearest(self.coefficients.apply(point), step)
         return self.coefficients.assign(point, values)
+
+
+def coefficients_of(
+    module: nn.Module,
+    names: tuple[str, ...],
+    positions: Params,
+    factors: Params | None,
+    matrices: Callable[[nn.Module], Tensor | None],
+    size: int,
+) -> Coefficients:
+    """The named parameters' coefficients, given where each parameter lies in a point of `size`."""
+    pieces, plain = [], list(names)
+    for layer_name, layer in module.named_modules():
+        own = [n for p in ("bias", "weight") if (n := full_name(layer_name, p)) in positions]
+        wanted = [name in plain for name in own]
+        if not any(wanted) or (matrix := matrices(layer)) is None:
+            continue
+        if len(own) == 2 and all(wanted):
+            pass
+        elif len(own) == 2 and wanted[0]:
+            matrix = matrix[:, :1]
+        else:
+            # The map is triangular, so the constant term affects no other coefficient.
+            own = [name for name in own if name in plain]
+            if layer.bias is not None:
+                matrix = matrix[:, :1, :1] if own[0].endswith("bias") else matrix[:, 1:, 1:]
+        scale = None if factors is None else _by_output(factors, own)
+        pieces.append(Piece(_by_output(positions, own), scale, matrix))
+        plain = [name for name in plain if name not in own]
+    if plain:
+        scale = None if factors is None else _joined(factors, plain)
+        pieces.append(Piece(_joined(positions, plain), scale))
+    return Coefficients(pieces, size)
+
+
+def _side_by_side(parts: list[Tensor]) -> Tensor:
+    members = max(len(part) for part in parts)
+    return torch.cat([part.expand(members, -1, -1) for part in parts], 2)
+
+
+def _by_output(values: Params, names: list[str]) -> Tensor:
+    return _side_by_side([values[n].reshape(*values[n].shape[:2], -1) for n in names])
+
+
+def _joined(values: Params, names: list[str]) -> Tensor:
+    return _side_by_side([values[n].reshape(len(values[n]), 1, -1) for n in names])
