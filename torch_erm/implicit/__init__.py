@@ -1,3 +1,17 @@
 """Derivatives of the minimiser."""
 
-__all__: list[str] = []
+from torch_erm.implicit.errors import DerivativeError
+from torch_erm.implicit.left_out import leave_one_out
+from torch_erm.implicit.minimiser import argmin
+from torch_erm.implicit.row_influence import influence, self_influence
+from torch_erm.implicit.row_values import Agreement, RowValues
+
+__all__ = [
+    "Agreement",
+    "DerivativeError",
+    "RowValues",
+    "argmin",
+    "influence",
+    "leave_one_out",
+    "self_influence",
+]

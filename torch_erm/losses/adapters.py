@@ -107,23 +107,19 @@ def _built_in_twin(criterion: object, soft_targets: bool) -> Loss | None:
     return None
 
 
-def tensors_with_graph(module: nn.Module) -> Iterator[Tensor]:
-    """The parameters, buffers and other attributes of `module` that autograd follows."""
-
-    def within(value: object) -> Iterator[Tensor]:
-        if isinstance(value, Tensor) and value.requires_grad:
-            yield value
-        elif isinstance(value, dict | list | tuple):
-            for item in value.values() if isinstance(value, dict) else value:
-                yield from within(item)
-
-    for part in module.modules():
-        yield from within(vars(part))
+def tensors_with_graph(value: object) -> Iterator[Tensor]:
+    """The tensors that autograd follows in `value` and its collections, but not in its modules."""
+    if isinstance(value, Tensor) and value.requires_grad:
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_with_graph(item)
 
 
 def _unreduced(function: LossLike) -> LossLike:
     if isinstance(function, nn.Module):
-        function = copy.deepcopy(function, {id(t): t for t in tensors_with_graph(function)})
+        shared = tensors_with_graph([vars(part) for part in function.modules()])
+        function = copy.deepcopy(function, {id(tensor): tensor for tensor in shared})
         if hasattr(function, "reduction"):
             function.reduction = "none"  # type: ignore[assignment]
     elif (

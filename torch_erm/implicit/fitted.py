@@ -1,0 +1,112 @@
+"""A result, set up again with its training rows."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_erm.checks import whole_number
+from torch_erm.implicit.autograd import ENTRIES
+from torch_erm.implicit.fits import require_tensors, solve_in_chunks
+from torch_erm.problem.build import scores_of
+from torch_erm.problem.statement import Sample
+from torch_erm.status import ConvergenceWarning
+from torch_erm.training import verdict
+from torch_erm.training.driver import STATUSES
+from torch_erm.training.environment import isolated, resolve_device
+from torch_erm.training.options import Options
+from torch_erm.training.result import Result
+from torch_erm.training.task import Task, prepare
+
+_REFIT_OPTIONS = ("solver", "restarts", "init", "tol", "max_steps", "seed")
+_CHECKED_ROWS = 20
+
+
+class Fitted:
+    def __init__(self, task: Task, options: Options, converged: bool) -> None:
+        self.task, self.options, self.converged = task, options, converged
+        self.weights = task.statement.train.weights[0]
+        if int(self.weights.count_nonzero()) < 2:
+            raise ValueError("leaving a row out needs at least two rows of positive weight")
+
+    def rows_to_check(self, check: Any, eligible: Tensor) -> Tensor | None:
+        """The rows that `check` lists, or that many random ones among the `eligible`."""
+        if check is None or check is False:
+            return None
+        if check is True or not getattr(check, "ndim", hasattr(check, "__len__")):
+            count = _CHECKED_ROWS if check is True else whole_number("check", check)
+            pool = (eligible if eligible.any() else self.weights > 0).nonzero()[:, 0]
+            generator = torch.Generator().manual_seed(self.options.seeds[0])
+            return pool[torch.randperm(len(pool), generator=generator)[:count]].sort().values
+        rows = [whole_number("each row in check", row, minimum=0) for row in check]
+        if not rows or max(rows) >= len(self.weights):
+            raise ValueError(f"check must list some of the rows 0..{len(self.weights) - 1}")
+        return torch.tensor(rows, device=self.weights.device)
+
+    def refit_without(self, rows: Tensor, judges: Callable[[Tensor], Sample]) -> Tensor:
+        """The risk of the fit without each of `rows`, on `judges` of it. Row -1 is no row."""
+        s, risks, failed = self.task.statement, [], []
+        for some in rows.split(max(ENTRIES // len(self.weights), 1)):
+            everyone = torch.arange(len(self.weights), device=some.device)
+            weights = self.weights * (everyone != some[:, None])
+            train = s.train.replace(weights=weights / weights.sum(1, keepdim=True))
+            task = self.task.replace(statement=s.replace(train=train))
+            found = weights.new_empty(len(some))
+            for members, batch in solve_in_chunks(task, self.options, len(some)):
+                with torch.no_grad():
+                    solution, sample = batch.solution(), judges(some[members])
+                    scores = scores_of(batch.task.statement, solution.params, sample.x)
+                    found[members] = sample.mean(s.loss, scores)
+                ended = zip(some[members].tolist(), solution.status.tolist(), strict=True)
+                if self.converged and not batch.budget_was_asked:
+                    failed += [(row, STATUSES[c]) for row, c in ended if not STATUSES[c].converged]
+            risks.append(found)
+        if failed:
+            row, status = failed[0]
+            message = f"{len(failed):,} refits did not converge. Without row {row}, "
+            warnings.warn(message + verdict.ADVICE[status], ConvergenceWarning, stacklevel=4)
+        return torch.cat(risks)
+
+    def left_out_losses(self, rows: Tensor) -> Tensor:
+        train = self.task.statement.train
+
+        def own_row(some: Tensor) -> Sample:
+            y = train.y[0].T[some, :, None]
+            return Sample(train.x[0, some, None], y, self.weights.new_ones(1, 1))
+
+        return self.refit_without(rows, own_row)
+
+
+@contextlib.contextmanager
+def reopened(
+    function: str, result: Result, data: Any, weights: Any, test: Any, refit: dict[str, Any]
+) -> Iterator[Fitted]:
+    """Within this context autograd is on, and the caller's random state is safe."""
+    if not isinstance(result, Result):
+        hint = "; pass one of them, such as fits[0]" if hasattr(result, "params") else ""
+        raise TypeError(f"{function} needs the Result of a fit, not {type(result).__name__}{hint}")
+    if unknown := sorted(set(refit) - set(_REFIT_OPTIONS)):
+        raise TypeError(f"{function} got an unexpected keyword argument {unknown[0]!r}")
+    call = result.call
+    if data is None and call.data is None:
+        raise ValueError("a loaded result has no training rows; pass them as data=(x, y)")
+    if call.loss is None:
+        raise ValueError(f"the result was loaded without its loss, which {function} needs")
+    options = Options(
+        call.data if data is None else data,
+        test=test,
+        weights=call.weights if weights is None else weights,
+        penalty=call.penalty,
+        constraint=call.constraint,
+        classes=result.classes,
+        **({"restarts": 1} | refit),
+    )
+    where = resolve_device(None, result.model)
+    with isolated(options.seeds[0], where):
+        task = prepare(result.model, call.loss, options, where)
+        require_tensors(function, task)
+        with torch.enable_grad():
+            yield Fitted(task, options, result.converged)

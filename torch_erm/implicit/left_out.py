@@ -1,0 +1,156 @@
+"""Each row's loss under the fit without it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_erm.checks import whole_number
+from torch_erm.hypotheses import LinearInFeatures
+from torch_erm.implicit.deletion import Deletions, Step
+from torch_erm.implicit.expansion import Expansion, expand
+from torch_erm.implicit.fitted import Fitted, reopened
+from torch_erm.implicit.row_values import Agreement, RowValues
+from torch_erm.training.result import Result
+
+_LEAST_REMAINDER = 1e-5
+"""Where one less the leverage is smaller, rounding spoils even the formula for ridge."""
+_MOST_LEVERAGE = 0.5
+_MEAN_ERROR = 4e-3
+"""The share of the mean loss that the doubts about the rows that are not refitted may sum to."""
+_MOST_FOR_ALL_REFITS = 1e9
+"""Multiplications in one Hessian for each row."""
+_NETWORK_REFITS = 16
+
+
+def leave_one_out(
+    result: Result,
+    *,
+    max_refits: int | None = None,
+    damping: float | None = None,
+    check: Any = None,
+    data: Any = None,
+    weights: Any = None,
+    **refit: Any,
+) -> RowValues:
+    """`(n,)`: the loss on row i of the fit without row i.
+
+    It is exact for ridge regression. Otherwise it comes from one Newton step, and from batched
+    refits for the rows where that step is unreliable.
+
+    Args:
+        max_refits: the most rows to refit, the most doubtful first. By default any number for a
+            linear model, a few for a small converged network, and none otherwise.
+        damping, check, data, weights, refit: as in `influence`.
+
+    >>> import torch_erm as erm
+    >>> result = erm.fit(erm.Affine(1, bias=False), erm.losses.squared, ([1, 1, 1], [1, 2, 6]))
+    >>> erm.leave_one_out(result).round(decimals=6).tolist()
+    [9.0, 2.25, 20.25]
+    """
+    if max_refits is not None:
+        max_refits = whole_number("max_refits", max_refits, minimum=0)
+    with reopened("leave_one_out", result, data, weights, None, refit) as fitted:
+        fitted.rows_to_check(check, fitted.weights > 0)
+        found = left_out_losses(fitted, expand(fitted, damping), max_refits)
+        approximated = (fitted.weights > 0).index_fill(0, found.refitted, False)
+        if (rows := fitted.rows_to_check(check, approximated)) is not None:
+            found.check = Agreement(rows, found[rows], fitted.left_out_losses(rows))
+    return found
+
+
+def left_out_losses(fitted: Fitted, expansion: Expansion, max_refits: int | None) -> RowValues:
+    s, weights = fitted.task.statement, fitted.weights
+    ridge = s.loss.quadratic and expansion.problem is not None
+    values = _interpolating(expansion) if ridge else None
+    if values is not None:
+        method, doubts, suspect = "the formula for ridge", 0 * values, weights < 0
+    else:
+        deletions = Deletions(expansion)
+        parts = [_judged(fitted, expansion, step) for step, _ in deletions]
+        values, doubts, leverage = (torch.cat(part) for part in zip(*parts, strict=True))
+        method = "the formula for ridge" if ridge else deletions.method
+        if ridge:
+            suspect = ~(leverage < 1 - _LEAST_REMAINDER)
+        else:
+            suspect = ~(leverage < _MOST_LEVERAGE) | _most_doubtful(values, doubts, weights)
+    exact = ridge and not _statistics_matter(fitted, expansion)
+    if s.structure.linear and not exact and _defies_newton_steps(fitted, ridge):
+        suspect = torch.ones_like(suspect)
+    if max_refits is None and not (s.structure.linear and fitted.converged):
+        small = fitted.converged and expansion.system.half is not None
+        max_refits = _NETWORK_REFITS if small else 0
+    rows = (suspect & (weights > 0)).nonzero()[:, 0]
+    rows = rows[doubts[rows].argsort(descending=True)]
+    refitted = rows[:max_refits]
+    if len(refitted):
+        values[refitted] = fitted.left_out_losses(refitted)
+    if len(refitted) == int(weights.count_nonzero()):
+        method, exact = "refits", True
+    return RowValues.of(
+        values,
+        method,
+        expansion.damping,
+        kind="exact" if exact and len(refitted) == len(rows) else "approximate",
+        refitted=refitted.sort().values,
+        unreliable=rows[len(refitted) :].sort().values,
+    )
+
+
+def _judged(fitted: Fitted, expansion: Expansion, step: Step) -> tuple[Tensor, Tensor, Tensor]:
+    """The losses after the step, a guess at their errors, and the leverages."""
+    loss, y = fitted.task.statement.loss, expansion.objective.y[:, step.rows]
+    with torch.no_grad():
+        after, before = (loss.values(u, y) for u in (step.scores + step.change, step.scores))
+        # The step errs as far as the curvature changes along it, on this row and on those like it.
+        moved = expansion.curvatures(step.scores + step.change, step.rows)
+        a, b = (each.flatten(1).norm(dim=1) for each in (moved, step.curvatures))
+        drift = ((a - b).abs() / (a + b)).nan_to_num(0.0)
+        doubts = (after - before).abs() * torch.maximum(drift, step.leverage).clamp(max=1)
+    return after, doubts.nan_to_num(torch.inf), step.leverage
+
+
+def _most_doubtful(values: Tensor, doubts: Tensor, weights: Tensor) -> Tensor:
+    """The fewest rows without which the doubts about the mean are small."""
+    ordered, order = (weights * doubts).nan_to_num(0.0).sort()
+    size = weights @ values.nan_to_num(0.0, 0.0, 0.0).abs().minimum(values.abs().nanmedian() * 1e3)
+    return torch.empty_like(order, dtype=torch.bool).index_copy(
+        0, order, ordered.cumsum(0) > _MEAN_ERROR * size
+    )
+
+
+def _statistics_matter(fitted: Fitted, expansion: Expansion) -> bool:
+    """Whether the fit depends on statistics that a layer would learn anew without the row."""
+    s = fitted.task.statement
+    learners = [s.module.get_submodule(name) for name in s.structure.learners]
+    return not all(isinstance(layer, LinearInFeatures) for layer in learners)
+
+
+def _defies_newton_steps(fitted: Fitted, ridge: bool) -> bool:
+    """A step cannot see kinks or changed statistics. Only a kinked loss is worth any price."""
+    s = fitted.task.statement
+    affordable = (s.train.rows * s.layout.size) ** 2 <= _MOST_FOR_ALL_REFITS
+    return s.loss.kinked or (affordable and (s.proximal or ridge))
+
+
+@torch.no_grad()
+def _interpolating(expansion: Expansion) -> Tensor | None:
+    """Ridge where the features can fit any targets, written so that nothing cancels as λ → 0."""
+    problem, objective = expansion.problem, expansion.objective
+    assert problem is not None
+    linear, used = problem.linear, objective.weights > 0
+    assert linear is not None
+    assert linear.penalty_root is not None
+    rows, weights = used.nonzero()[:, 0], objective.weights[used]
+    if linear.rank != len(rows) or not linear.penalty_root.shape[1]:
+        return None
+    root = (2 * weights).sqrt()
+    features = linear.rows_at(rows[None])[0] * root[:, None]
+    # The penalty as a quadratic form in the scaled scores.
+    norm = torch.linalg.solve(features, linear.penalty_root[0], left=False)
+    _, values, axes = torch.linalg.svd(norm, full_matrices=False)
+    strength = 0.0 if problem.ridge is None else problem.ridge.strength
+    shares = axes.T / (values**-2 + strength * (1 - weights)[:, None])
+    errors = shares @ (axes @ (objective.y[:, used] * root).T)
+    errors = errors / ((shares * axes.T).sum(1) * root)[:, None]
+    return objective.losses(expansion.theta).index_copy(0, rows, errors.square().sum(1))
