@@ -84,7 +84,9 @@ class Conditions:
         if objective.loss.kinked:
             self.sides = _sides(objective, theta, scale, reach, forces if known else None)
             kinks = self.sides == 0
-            starts.append(forces.rows[kinks] if forces and known else theta.new_zeros(int(kinks.sum())))
+            starts.append(
+                forces.rows[kinks] if forces and known else theta.new_zeros(int(kinks.sum()))
+            )
         named = objective.hypothesis.named(theta)
         starts += [theta.new_zeros(named[name][0].numel()) for name in shifts]
         self.places = torch.cat([taken.new_zeros(0, dtype=torch.long), *places])
@@ -117,7 +119,9 @@ class Conditions:
             pieces = o.loss.pieces(o.y)
             assert pieces is not None
             errors = scores - pieces.centre
-            slopes = (self.sides > 0).double() * pieces.high + (self.sides < 0).double() * pieces.low
+            slopes = (self.sides > 0).double() * pieces.high + (
+                self.sides < 0
+            ).double() * pieces.low
             risk = (slopes * errors).sum(0) @ o.weights
             equations.append(errors[self.sides == 0])
         if self.shifts:
@@ -164,7 +168,9 @@ def _face(
     if not regulariser.separable:
         step = step.log().mean(1, keepdim=True).exp()
     if length is None:
-        face = regulariser.face(w + reach * step * force, reach * step, torch.zeros_like(w))
+        # The margin keeps a coefficient that one term has released to another from returning.
+        pushed = w + (1 + _MARGIN) * reach * step * force
+        face = regulariser.face(pushed, reach * step, torch.zeros_like(w))
     else:
         face = regulariser.face(w, 0 * step, reach * length * units)
     # A subclass that changes the proximal map must not inherit the faces of the old one.
@@ -179,7 +185,9 @@ def _linearised_face(regulariser: Regulariser, v: Tensor, step: Tensor) -> Face:
     nearest = regulariser.nearest(v, step)[0]
     here, kept = nearest.detach(), regulariser.jacobian(v, step)[0].detach()
     force = (v[0] - here) / step[0]
-    values, axes = torch.linalg.eigh(kept) if kept.dim() == 2 else (kept, torch.eye(len(kept)).to(v))
+    values, axes = (
+        torch.linalg.eigh(kept) if kept.dim() == 2 else (kept, torch.eye(len(kept)).to(v))
+    )
     flat = values < _FLAT
     stiffness = torch.where(flat, 0.0, 1 / (step[0] * values))
 

@@ -23,3 +23,8 @@ ON_A_KINK = (
     "kink of the model or of your own loss, as fits of ReLU networks on noisy data do. Use a "
     "smooth activation such as nn.Tanh, a loss from erm.losses, or a smaller tol=."
 )
+DEGENERATE = (
+    "no one set of kinks and bounds could be confirmed at the fit. This happens where more of them "
+    "meet than there are parameters, as when every weight of an SVM is zero, and there the "
+    "minimiser has no derivative. Change the strength or the radius, or use a smooth loss."
+)

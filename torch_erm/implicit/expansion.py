@@ -32,6 +32,7 @@ _TOLERANCE = 1e-3
 
 @dataclass
 class Expansion:
+    fitted: Fitted
     objective: Objective
     theta: Tensor
     system: System
@@ -69,8 +70,10 @@ def expand(fitted: Fitted, damping: float | None) -> Expansion:
         with contextlib.suppress(DerivativeError):
             found = refine(objective, theta, problem)
             penalty, method = found.residual.penalty_hessian, f"the exact Hessian{note}"
-            return Expansion(objective, found.theta, found.system, penalty, method, 0.0, problem)
-    return _gauss_newton(objective, theta, damping, fitted.converged, note)
+            return Expansion(
+                fitted, objective, found.theta, found.system, penalty, method, 0.0, problem
+            )
+    return _gauss_newton(fitted, objective, theta, damping, note)
 
 
 def _objective(fitted: Fitted, s: Statement) -> Objective:
@@ -124,7 +127,7 @@ def _curvatures(objective: Objective, scores: Tensor, some: slice, convex: bool)
 
 
 def _gauss_newton(
-    objective: Objective, theta: Tensor, damping: float | None, converged: bool, note: str
+    fitted: Fitted, objective: Objective, theta: Tensor, damping: float | None, note: str
 ) -> Expansion:
     def of_rows(moves: Tensor, blocks: Iterator[tuple[slice, Linearisation]]) -> Tensor:
         total = torch.zeros_like(moves)
@@ -144,7 +147,9 @@ def _gauss_newton(
     pull, dense = gradient(cost, at, True), len(theta) <= most_dense(objective)
     if damping is None:
         largest = largest_eigenvalue(everywhere, noise(theta, 1, len(theta)), 4)
-        damping = (_DAMPING_AT_A_MINIMUM if converged and dense else _DAMPING) * (largest or 1.0)
+        damping = (_DAMPING_AT_A_MINIMUM if fitted.converged and dense else _DAMPING) * (
+            largest or 1.0
+        )
 
     def penalty(moves: Tensor) -> Tensor:
         return pull_back(pull, at, moves, len(theta)) + damping * moves
@@ -154,4 +159,4 @@ def _gauss_newton(
     equations = theta.new_zeros(0, len(theta))
     system = System(frame, lambda v: everywhere(v) + penalty(v), none, equations, _TOLERANCE)
     method = f"damped Gauss-Newton curvature (damping {damping:.3g}){note}"
-    return Expansion(objective, theta, system, penalty, method, damping)
+    return Expansion(fitted, objective, theta, system, penalty, method, damping)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_erm.checks import whole_number
+from torch_erm.hypotheses import LinearInFeatures
 from torch_erm.implicit.autograd import ENTRIES
 from torch_erm.implicit.fits import require_tensors, solve_in_chunks
 from torch_erm.problem.build import scores_of
@@ -32,6 +33,13 @@ class Fitted:
         if int(self.weights.count_nonzero()) < 2:
             raise ValueError("leaving a row out needs at least two rows of positive weight")
 
+    @property
+    def fragile_statistics(self) -> list[str]:
+        """The layers whose statistics, learned anew without a row, would change the fit."""
+        s = self.task.statement
+        layers = {name: s.module.get_submodule(name) for name in s.structure.learners}
+        return [name for name, layer in layers.items() if not isinstance(layer, LinearInFeatures)]
+
     def rows_to_check(self, check: Any, eligible: Tensor) -> Tensor | None:
         """The rows that `check` lists, or that many random ones among the `eligible`."""
         if check is None or check is False:
@@ -47,19 +55,20 @@ class Fitted:
         return torch.tensor(rows, device=self.weights.device)
 
     def refit_without(self, rows: Tensor, judges: Callable[[Tensor], Sample]) -> Tensor:
-        """The risk of the fit without each of `rows`, on `judges` of it. Row -1 is no row."""
+        """`(rows, m)`: the losses on `judges(rows)` of the fit without each. -1 is no row."""
         s, risks, failed = self.task.statement, [], []
-        for some in rows.split(max(ENTRIES // len(self.weights), 1)):
+        for some in rows.split(max(ENTRIES // max(len(self.weights), judges(rows[:1]).rows), 1)):
             everyone = torch.arange(len(self.weights), device=some.device)
             weights = self.weights * (everyone != some[:, None])
             train = s.train.replace(weights=weights / weights.sum(1, keepdim=True))
             task = self.task.replace(statement=s.replace(train=train))
-            found = weights.new_empty(len(some))
+            found = weights.new_empty(len(some), judges(some).rows)
             for members, batch in solve_in_chunks(task, self.options, len(some)):
                 with torch.no_grad():
                     solution, sample = batch.solution(), judges(some[members])
                     scores = scores_of(batch.task.statement, solution.params, sample.x)
-                    found[members] = sample.mean(s.loss, scores)
+                    y = s.loss.as_targets(sample.y, torch.float64)
+                    found[members] = s.loss.values(scores.double(), y)
                 ended = zip(some[members].tolist(), solution.status.tolist(), strict=True)
                 if self.converged and not batch.budget_was_asked:
                     failed += [(row, STATUSES[c]) for row, c in ended if not STATUSES[c].converged]
@@ -77,7 +86,7 @@ class Fitted:
             y = train.y[0].T[some, :, None]
             return Sample(train.x[0, some, None], y, self.weights.new_ones(1, 1))
 
-        return self.refit_without(rows, own_row)
+        return self.refit_without(rows, own_row)[:, 0]
 
 
 @contextlib.contextmanager
@@ -95,6 +104,7 @@ def reopened(
         raise ValueError("a loaded result has no training rows; pass them as data=(x, y)")
     if call.loss is None:
         raise ValueError(f"the result was loaded without its loss, which {function} needs")
+    refit.setdefault("restarts", 1)
     options = Options(
         call.data if data is None else data,
         test=test,
@@ -102,7 +112,7 @@ def reopened(
         penalty=call.penalty,
         constraint=call.constraint,
         classes=result.classes,
-        **({"restarts": 1} | refit),
+        **refit,
     )
     where = resolve_device(None, result.model)
     with isolated(options.seeds[0], where):

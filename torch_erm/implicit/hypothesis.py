@@ -167,7 +167,8 @@ def linked_copy(module: nn.Module, original: nn.Module) -> nn.Module:
 
 def learn_statistics(module: nn.Module, learners: list[str], x: Tensor, weights: Tensor) -> Params:
     """Learn the layers' statistics as functions of the rows and their weights, and return them."""
-    learned, parameters = {}, [p for p in module.parameters() if p.requires_grad]
+    learned: Params = {}
+    parameters = [p for p in module.parameters() if p.requires_grad]
     for parameter in parameters:
         parameter.requires_grad_(False)
     for name in learners:

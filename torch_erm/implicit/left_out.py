@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from torch_erm.checks import whole_number
-from torch_erm.hypotheses import LinearInFeatures
-from torch_erm.implicit.deletion import Deletions, Step
+from torch_erm.implicit.deletion import Deletions
+from torch_erm.implicit.doubts import judged, most_doubtful_first, suspects
 from torch_erm.implicit.expansion import Expansion, expand
 from torch_erm.implicit.fitted import Fitted, reopened
 from torch_erm.implicit.row_values import Agreement, RowValues
@@ -15,9 +15,6 @@ from torch_erm.training.result import Result
 
 _LEAST_REMAINDER = 1e-5
 """Where one less the leverage is smaller, rounding spoils even the formula for ridge."""
-_MOST_LEVERAGE = 0.5
-_MEAN_ERROR = 4e-3
-"""The share of the mean loss that the doubts about the rows that are not refitted may sum to."""
 _MOST_FOR_ALL_REFITS = 1e9
 """Multiplications in one Hessian for each row."""
 _NETWORK_REFITS = 16
@@ -67,21 +64,20 @@ def left_out_losses(fitted: Fitted, expansion: Expansion, max_refits: int | None
         method, doubts, suspect = "the formula for ridge", 0 * values, weights < 0
     else:
         deletions = Deletions(expansion)
-        parts = [_judged(fitted, expansion, step) for step, _ in deletions]
+        parts = [judged(expansion, step) for step, _ in deletions]
         values, doubts, leverage = (torch.cat(part) for part in zip(*parts, strict=True))
         method = "the formula for ridge" if ridge else deletions.method
         if ridge:
             suspect = ~(leverage < 1 - _LEAST_REMAINDER)
         else:
-            suspect = ~(leverage < _MOST_LEVERAGE) | _most_doubtful(values, doubts, weights)
-    exact = ridge and not _statistics_matter(fitted, expansion)
+            suspect = suspects(values, doubts, leverage, weights)
+    exact = ridge and not fitted.fragile_statistics
     if s.structure.linear and not exact and _defies_newton_steps(fitted, ridge):
         suspect = torch.ones_like(suspect)
     if max_refits is None and not (s.structure.linear and fitted.converged):
         small = fitted.converged and expansion.system.half is not None
         max_refits = _NETWORK_REFITS if small else 0
-    rows = (suspect & (weights > 0)).nonzero()[:, 0]
-    rows = rows[doubts[rows].argsort(descending=True)]
+    rows = most_doubtful_first(suspect & (weights > 0), doubts)
     refitted = rows[:max_refits]
     if len(refitted):
         values[refitted] = fitted.left_out_losses(refitted)
@@ -95,35 +91,6 @@ def left_out_losses(fitted: Fitted, expansion: Expansion, max_refits: int | None
         refitted=refitted.sort().values,
         unreliable=rows[len(refitted) :].sort().values,
     )
-
-
-def _judged(fitted: Fitted, expansion: Expansion, step: Step) -> tuple[Tensor, Tensor, Tensor]:
-    """The losses after the step, a guess at their errors, and the leverages."""
-    loss, y = fitted.task.statement.loss, expansion.objective.y[:, step.rows]
-    with torch.no_grad():
-        after, before = (loss.values(u, y) for u in (step.scores + step.change, step.scores))
-        # The step errs as far as the curvature changes along it, on this row and on those like it.
-        moved = expansion.curvatures(step.scores + step.change, step.rows)
-        a, b = (each.flatten(1).norm(dim=1) for each in (moved, step.curvatures))
-        drift = ((a - b).abs() / (a + b)).nan_to_num(0.0)
-        doubts = (after - before).abs() * torch.maximum(drift, step.leverage).clamp(max=1)
-    return after, doubts.nan_to_num(torch.inf), step.leverage
-
-
-def _most_doubtful(values: Tensor, doubts: Tensor, weights: Tensor) -> Tensor:
-    """The fewest rows without which the doubts about the mean are small."""
-    ordered, order = (weights * doubts).nan_to_num(0.0).sort()
-    size = weights @ values.nan_to_num(0.0, 0.0, 0.0).abs().minimum(values.abs().nanmedian() * 1e3)
-    return torch.empty_like(order, dtype=torch.bool).index_copy(
-        0, order, ordered.cumsum(0) > _MEAN_ERROR * size
-    )
-
-
-def _statistics_matter(fitted: Fitted, expansion: Expansion) -> bool:
-    """Whether the fit depends on statistics that a layer would learn anew without the row."""
-    s = fitted.task.statement
-    learners = [s.module.get_submodule(name) for name in s.structure.learners]
-    return not all(isinstance(layer, LinearInFeatures) for layer in learners)
 
 
 def _defies_newton_steps(fitted: Fitted, ridge: bool) -> bool:

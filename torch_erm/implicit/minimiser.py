@@ -102,13 +102,19 @@ class Minimiser:
         s, options, recording = self.task.statement, self.options, torch.is_grad_enabled()
         with isolated(options.seeds[0], s.train.y.device), torch.enable_grad():
             parts = [
-                _bind(given.current() if isinstance(given, Regulariser) else own, s.module, s.structure)
+                _bind(
+                    given.current() if isinstance(given, Regulariser) else own,
+                    s.module,
+                    s.structure,
+                )
                 for given, own in ((penalty, options.penalty), (constraint, options.constraint))
             ]
             found = dict(self._each(_sample_with_graph(self.task, options), parts))
             params = found[0]
             if self.fits is not None:
-                params = {n: torch.stack([found[fit][n] for fit in range(self.fits)]) for n in params}
+                params = {
+                    n: torch.stack([found[fit][n] for fit in range(self.fits)]) for n in params
+                }
         return params if recording else {name: value.detach() for name, value in params.items()}
 
     def _each(self, train: Sample, parts: list[Bound]) -> Iterator[tuple[int, Params]]:

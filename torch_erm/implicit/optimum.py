@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_erm.checks import fits_in_memory
 from torch_erm.implicit.autograd import gradient, leaf, noise, pull_back
 from torch_erm.implicit.conditions import Conditions, Forces
-from torch_erm.implicit.errors import NO_SECOND_DERIVATIVE, ON_A_KINK, DerivativeError
+from torch_erm.implicit.errors import DEGENERATE, NO_SECOND_DERIVATIVE, ON_A_KINK, DerivativeError
 from torch_erm.implicit.objective import Objective
 from torch_erm.implicit.system import Frame, Scaled, System, Whitened
 from torch_erm.problem.problem import Problem
@@ -41,7 +41,9 @@ class Residual:
 
     def jacobian(self, pins: int) -> Tensor:
         count = len(self.held) - pins
-        fits_in_memory("the kinks and bounds on which the fit lies", count, max(len(self.at), count))
+        fits_in_memory(
+            "the kinks and bounds on which the fit lies", count, max(len(self.at), count)
+        )
         axes = torch.eye(count, dtype=self.at.dtype, device=self.at.device)
         return pull_back(self.held[pins:], self.at, axes, self.entries)
 
@@ -125,7 +127,7 @@ class _Newton:
                         break
                 system.probe()
                 return Optimum(theta, residual, system)
-        raise DerivativeError(ON_A_KINK)
+        raise DerivativeError(DEGENERATE if self.trusted and self.has_faces else ON_A_KINK)
 
     def _conditions(self, theta: Tensor, reach: float, forces: Forces | None) -> Conditions:
         return Conditions(self.objective, theta, self.scale, self.units, reach, forces, self.shifts)

@@ -66,7 +66,7 @@ class RowValues(Tensor):
     def __deepcopy__(self, memo: Any) -> "RowValues":
         return self.of(self.clone(), **vars(self))
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         notes = [f"{self.kind}: {self.method}"]
         notes += [f"{len(self.refitted):,} rows refitted"] * bool(len(self.refitted))
         notes += [f"{len(self.unreliable):,} rows unreliable"] * bool(len(self.unreliable))

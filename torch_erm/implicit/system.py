@@ -94,7 +94,9 @@ class System:
             left, values, right = torch.linalg.svd(rows / lengths, full_matrices=whole)
             rank = int((values > 1e-11).sum())
             self.normals, tangents = right[:rank], right[rank:]
-            self.pseudoinverse = frame.expand(left[:, :rank] / values[:rank] @ self.normals / lengths)
+            self.pseudoinverse = frame.expand(
+                left[:, :rank] / values[:rank] @ self.normals / lengths
+            )
         self.half: Tensor | None = None
         """With a matrix: its inverse on the free directions is `halfᵀ half`, in the frame."""
         if matrix is not None and tangents is None:
@@ -114,7 +116,9 @@ class System:
     def product(self, moves: Tensor) -> Tensor:
         """H in the frame, on the directions that keep the constraints, and 1 on the others."""
         along = self.along(moves)
-        return self.along(self.frame.reduce(self.hessian(self.frame.expand(along)))) + (moves - along)
+        return self.along(self.frame.reduce(self.hessian(self.frame.expand(along)))) + (
+            moves - along
+        )
 
     def inverse(self, slopes: Tensor) -> Tensor:
         """`(m, P)`: the response to each force, within the constraints."""
