@@ -177,7 +177,7 @@ def test_the_check_reports_true_refits(fit, split, loss, options):
     found = erm.influence(result, check=30)
     close(found.check.exact, changes[found.check.rows.cpu()], atol=1e-6)
     close(found.check.correlation, correlation(found.check.approximate, found.check.exact))
-    assert correlation(found, changes) > (0.8 if loss is losses.hinge else 0.98)
+    assert correlation(found, changes) > 0.98
     found = erm.leave_one_out(result, max_refits=0, check=[3, 5])
     close(
         found.check.exact,

@@ -196,9 +196,10 @@ def _by_newton_steps(expansion: Expansion, target: _Target) -> tuple[Tensor, Ten
         values += map(changes, moves.split(max(ENTRIES // (16 * entries), 1)))
         verdicts.append(judged(expansion, step))
     losses, doubts, leverage = (torch.cat(part) for part in zip(*verdicts, strict=True))
-    return torch.cat(values), most_doubtful_first(
-        suspects(losses, doubts, leverage, weights), doubts
-    )
+    suspect = suspects(losses, doubts, leverage, weights)
+    if expansion.fitted.task.statement.loss.kinked:
+        suspect = weights > 0
+    return torch.cat(values), most_doubtful_first(suspect, doubts)
 
 
 def _to_first_order(expansion: Expansion, target: _Target) -> Tensor:
