@@ -1,10 +1,16 @@
 """Complexity of hypothesis classes, and the guarantees that follow from it."""
 
 from torch_erm.capacity.certificate import Bound, Certificate
+from torch_erm.capacity.complexity import rademacher
+from torch_erm.capacity.dimension import shattering, vc_dimension
 from torch_erm.capacity.guarantees import certify
+from torch_erm.capacity.labellings import Behaviours, behaviours
+from torch_erm.capacity.planning import sample_size
+from torch_erm.capacity.psi import calibration
 from torch_erm.hypotheses import ConvexHull, FiniteClass, Intervals, Rectangles, Stumps, Thresholds
 
 __all__ = [
+    "Behaviours",
     "Bound",
     "Certificate",
     "ConvexHull",
@@ -13,5 +19,11 @@ __all__ = [
     "Rectangles",
     "Stumps",
     "Thresholds",
+    "behaviours",
+    "calibration",
     "certify",
+    "rademacher",
+    "sample_size",
+    "shattering",
+    "vc_dimension",
 ]

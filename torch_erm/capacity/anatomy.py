@@ -18,13 +18,16 @@ from torch_erm.hypotheses import (
     Polynomial,
     PolynomialFeatures,
     PolynomialKernelMachine,
+    RandomFourierMachine,
     RBFMachine,
     Standardize,
 )
 from torch_erm.hypotheses.enumerable import Enumerable
+from torch_erm.hypotheses.monomials import Terms
 from torch_erm.problem.modules import input_of, snapshot
-from torch_erm.problem.structure import Structure, find_structure
+from torch_erm.problem.structure import Structure, find_structure, full_name
 from torch_erm.training.inputs import PROBE_ROWS
+from torch_erm.training.outputs import join_outputs
 
 KernelMachine = RBFMachine | PolynomialKernelMachine
 
@@ -46,8 +49,9 @@ class Anatomy:
     def of(cls, module: nn.Module, x: Tensor) -> "Anatomy":
         x = x[:PROBE_ROWS]
         with torch.enable_grad():
-            output = module(x)
-        if not output.requires_grad or isinstance(module, Enumerable):
+            whole = module(x)
+        output = join_outputs(None, None, whole)
+        if not output.requires_grad or output is not whole or isinstance(module, Enumerable):
             structure = Structure([], [], [], False)
         else:
             structure = find_structure(module, x)
@@ -66,6 +70,39 @@ class Anatomy:
     @property
     def standardised(self) -> bool:
         return any(isinstance(layer, Standardize) for layer in self.preamble)
+
+    @property
+    def harmless_to_counts(self) -> list[nn.Module]:
+        """Shifting or scaling the inputs of polynomials leaves the same set of functions."""
+        return [*self.preamble, *(layer for layer in self.layers if isinstance(layer, Polynomial))]
+
+    @property
+    def harmless_to_norms(self) -> list[nn.Module]:
+        """These are measured by monomials and by the kernel, which no data change."""
+        return [layer for layer in self.layers if isinstance(layer, Polynomial | KernelMachine)]
+
+    def dependence(self, harmless: list[nn.Module]) -> str | None:
+        """Why the class depends on data, if it does through any layer but these."""
+        for layer in self.learned:
+            if layer not in harmless:
+                part = "centres" if isinstance(layer, KernelMachine) else "statistics"
+                name = type(layer).__name__
+                return f"the class is not fixed in advance: the {part} of {name} come from data"
+        return None
+
+    @property
+    def stored(self) -> list[str]:
+        """Frozen parameters and buffers of unknown origin, which data may have shaped."""
+        known = LearnsStatistics | KernelMachine | RandomFourierMachine | Terms
+        return [
+            full_name(layer_name, name)
+            for layer_name, layer in self.module.named_modules()
+            for name, tensor in (
+                *layer.named_parameters(recurse=False),
+                *(() if isinstance(layer, known) else layer.named_buffers(recurse=False)),
+            )
+            if not tensor.requires_grad
+        ]
 
     @property
     def absorbs_scaling(self) -> bool:

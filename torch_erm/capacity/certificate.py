@@ -1,6 +1,7 @@
 """What `certify` returns."""
 
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +43,8 @@ class Certificate:
     loss: str
     loss_range: tuple[float, float]
     delta: float
+    candidates: int
+    """The number of fits among which `delta` was divided first."""
     rows: tuple[Bound, ...]
 
     @property
@@ -66,7 +69,7 @@ class Certificate:
     def __float__(self) -> float:
         return self.value
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Bound]:
         return iter(self.rows)
 
     def __len__(self) -> int:
@@ -87,9 +90,10 @@ class Certificate:
             return f"No bound on the {self.loss} risk applies."
         if self.vacuous:
             return f"Every bound on the {self.loss} risk is vacuous."
+        chosen = f", for one of {self.candidates:,} fits" * (self.candidates > 1)
         return (
             f"With probability at least {1 - self.delta:.12g}, the {self.loss} risk is at most "
-            f"{self.value:.4g} ({self.best.name} bound)."
+            f"{self.value:.4g} ({self.best.name} bound{chosen})."
         )
 
     def __repr__(self) -> str:
@@ -97,7 +101,9 @@ class Certificate:
         for row in self:
             numbers = f"{row.value:<9.4g}{row.joint:<9.4g}" if row.applies else f"{'-':<9}" * 2
             text = row.note if row.status == "holds" else f"{row.status}: {row.note}"
-            text += f". Assumes {row.assumptions}" * bool(row.assumptions)
             start = f"  {row.name:<14}{numbers}"
             lines += textwrap.wrap(text, 100, initial_indent=start, subsequent_indent=" " * 34)
+        for assumptions in dict.fromkeys(row.assumptions for row in self if row.applies):
+            names = ", ".join(row.name for row in self if row.assumptions == assumptions)
+            lines += textwrap.wrap(f"Assumed for {names}: {assumptions}.", 100)
         return "\n".join(line.rstrip() for line in lines)

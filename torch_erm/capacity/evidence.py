@@ -1,16 +1,20 @@
 """A fitted predictor's losses on its training or test rows, if these can carry a guarantee."""
 
+import functools
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from torch_erm.capacity.leaks import fingerprints
 from torch_erm.data.tables import as_numbers, as_pair, normalised_weights, same_rows
 from torch_erm.losses import Loss, LossLike, Target
 from torch_erm.losses.base import examples_last
-from torch_erm.training.inputs import PROBE_ROWS
+from torch_erm.training.inputs import PROBE_ROWS, adapted
+from torch_erm.training.lookup import LookupForm
 from torch_erm.training.predictor import Predictor
 from torch_erm.training.targets import TargetForm
 
@@ -20,30 +24,57 @@ class Inapplicable(Exception):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Inputs:
+    """Rows as a model takes them, with a predictor of their own that can look them up."""
+
+    predictor: Predictor
     x: Tensor
+
+    @classmethod
+    def of(cls, predictor: Predictor, x: Any) -> Self:
+        own = replace(predictor, form=predictor.form.emptied())
+        return cls(own, own.read(x).detach())
+
+    @property
+    def dense(self) -> bool:
+        return not isinstance(self.predictor.form, LookupForm)
+
+    @property
+    def module(self) -> torch.nn.Module:
+        return adapted(self.predictor.module, self.predictor.form, False)
+
+    def fingerprints(self) -> np.ndarray:
+        form = self.predictor.form
+        return fingerprints(*(form.rows_at(self.x) if isinstance(form, LookupForm) else [self.x]))
+
+
+@dataclass(frozen=True)
+class Evidence:
+    inputs: Inputs
     y: Tensor
     """`(k, n)`, coded as `loss` takes them."""
-    scores: Tensor
-    """`(k, n)`, in float64."""
     loss: Loss
     loss_range: tuple[float, float]
-    equal_weights: bool
+    objection: str | None = None
+    """Why the rows may not be equal draws from one distribution."""
 
     @classmethod
     def of(
         cls,
         name: str,
         data: Any,
-        weights: Any,
         predictor: Predictor,
         loss: LossLike,
         loss_range: tuple[float, float] | None,
-    ) -> "Evidence":
+    ) -> Self:
         raw_x, raw_y = as_pair(name, data)
+        inputs = Inputs.of(predictor, raw_x)
+        probe = inputs.x[:PROBE_ROWS]
         classes = None if predictor.coding is None else predictor.coding.classes
-        targets = TargetForm.learn(loss, raw_y, predictor.outputs, classes, whole=False)
-        y = examples_last(targets.read(f"y of {name}", raw_y))
+        output = inputs.module(probe)
+        targets = TargetForm.for_output(loss, raw_y, output, len(probe), classes, whole=False)
+        y = examples_last(targets.read(f"y of {name}", raw_y)).detach().to(probe.device)
+        same_rows(f"y of {name}", y.shape[1], f"x of {name}", len(inputs.x))
         low, high = targets.loss.range
         loss_range = loss_range or (len(y) * low, len(y) * high)
         if not math.isfinite(loss_range[1] - loss_range[0]):
@@ -52,21 +83,38 @@ class Evidence:
                 "one. Pass a bounded loss=, such as losses.zero_one or your own with loss_range=; "
                 "the range must be known in advance, not read from the data."
             )
-        x = predictor.read(raw_x).detach()
-        same_rows(f"y of {name}", y.shape[1], f"x of {name}", len(x))
-        y, equal = targets.loss.as_targets(y.to(x.device), torch.float64), True
-        if weights is not None:
-            every = torch.ones(1, len(x), dtype=torch.bool)
-            shares = normalised_weights(
-                "weights", as_numbers("weights", weights)[None].cpu(), every
-            )[0]
-            equal = bool(shares[shares > 0].min() == shares.max())
-            x, y = x[shares > 0], y[:, shares > 0]
-        return cls(x, y, predictor.scores(x).T.double(), targets.loss, loss_range, equal)
+        return cls(inputs, targets.loss.as_targets(y, torch.float64), targets.loss, loss_range)
+
+    def weighted(self, argument: str, weights: Any) -> Self:
+        """Without the rows of weight zero. The others must count alike."""
+        every = torch.ones(1, self.rows, dtype=torch.bool)
+        shares = normalised_weights(argument, as_numbers(argument, weights)[None].cpu(), every)[0]
+        kept, objection = shares > 0, None
+        if shares[kept].min() < shares.max():
+            objection = f"unequal {argument}= say that the rows are not draws from one distribution"
+        inputs = replace(self.inputs, x=self.x[kept])
+        return replace(self, inputs=inputs, y=self.y[:, kept], objection=objection)
+
+    @property
+    def x(self) -> Tensor:
+        return self.inputs.x
 
     @property
     def rows(self) -> int:
         return len(self.x)
+
+    @functools.cached_property
+    def scores(self) -> Tensor:
+        """`(k, n)`, in float64."""
+        return self.inputs.predictor.scores(self.x).T.double()
+
+    @functools.cached_property
+    def losses(self) -> Tensor:
+        return self.unit_losses(self.scores)
+
+    @property
+    def mean(self) -> float:
+        return float(self.losses.mean())
 
     @property
     def binary(self) -> bool:
@@ -82,13 +130,13 @@ class Evidence:
             raise ValueError(f"{self.loss.name} has values outside its range, {self.loss_range}")
         return values.clamp(0, 1)
 
-    def require_independence(self, predictor: Predictor, argument: str) -> None:
-        if not self.equal_weights:
-            raise Inapplicable(
-                f"unequal {argument}= say that the rows are not equal draws from one distribution"
-            )
-        rows = self.x[:: max(self.rows // PROBE_ROWS, 1)][:PROBE_ROWS]
-        together = self.scores.T[:: max(self.rows // PROBE_ROWS, 1)][:PROBE_ROWS]
-        alone = torch.cat([predictor.scores(row) for row in rows.split(1)]).double()
-        if not (alone - together).abs().max() <= 1e-3 * self.scores.abs().max():
+    def require_independence(self) -> None:
+        if self.objection:
+            raise Inapplicable(self.objection)
+        if not self.scores.isfinite().all():
+            raise Inapplicable("the model's outputs are not all finite")
+        some = torch.linspace(0, self.rows - 1, min(self.rows, PROBE_ROWS)).long()
+        alone = torch.cat([self.inputs.predictor.scores(self.x[row]) for row in some.split(1)])
+        tolerance = max(1e-3, 8 * torch.finfo(alone.dtype).eps) * self.scores.abs().max()
+        if not (alone - self.scores.T[some]).abs().max() <= tolerance:
             raise Inapplicable("the model's output for a row is random, or depends on other rows")

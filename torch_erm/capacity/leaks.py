@@ -1,18 +1,20 @@
 """Signs in the rows themselves that they are not independent draws."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from torch_erm.data.sparse import SparseRows
 from torch_erm.estimates import clopper_pearson
 
 _CHANCE = 1e-4
-_ROWS_PER_BLOCK = 2**16
+_ENTRIES_PER_BLOCK = 2**22
 
 
-def copied_rows(first: Tensor, second: Tensor) -> int:
-    """How many rows of `second` are in `first`, or 0 if independent draws would explain that."""
-    ours, theirs = _fingerprints(first), _fingerprints(second)
+def copied_rows(ours: np.ndarray, theirs: np.ndarray) -> int:
+    """How many of `theirs` are among `ours`, or 0 if independent draws would explain that."""
     shared = int(np.isin(theirs, ours).sum())
     if not shared:
         return 0
@@ -37,7 +39,8 @@ def standardised(*parts: Tensor) -> bool:
     """Whether a column of these rows together has mean 0 and variance 1, past any chance."""
     if len({part.shape[1:] for part in parts}) > 1 or (n := sum(map(len, parts))) < 3:
         return False
-    blocks = [b for part in parts for b in part.reshape(len(part), -1).split(_ROWS_PER_BLOCK)]
+    size = _ENTRIES_PER_BLOCK // parts[0][0].numel() + 1
+    blocks = [block for part in parts for block in part.reshape(len(part), -1).split(size)]
     mean, square = (
         torch.stack([block.double().pow(power).sum(0) for block in blocks]).sum(0) / n
         for power in (1, 2)
@@ -48,12 +51,21 @@ def standardised(*parts: Tensor) -> bool:
     return bool((unit & (mean.abs() < 1e-6) & fractional).any())
 
 
-def _fingerprints(rows: Tensor) -> np.ndarray:
-    """A 64-bit hash of each row."""
-    factors = np.random.default_rng(0).integers(2**63, size=rows[0].numel(), dtype=np.uint64)
-    found = []
-    for block in rows.reshape(len(rows), -1).split(_ROWS_PER_BLOCK):
-        bits = (block.to("cpu", torch.float64) + 0.0).contiguous().numpy().view(np.uint64)
-        # Round numbers differ only in their high bits, which a product alone would mostly lose.
-        found.append((bits ^ (bits >> np.uint64(32))) @ (2 * factors + 1))
-    return np.concatenate(found)
+def fingerprints(*parts: Tensor | SparseRows) -> np.ndarray:
+    """A 64-bit hash of each row, which may have several parts."""
+    source, total = np.random.default_rng(0), np.zeros(len(parts[0]), dtype=np.uint64)
+    for part in parts:
+        factors = 2 * source.integers(2**63, size=math.prod(part.shape[1:]), dtype=np.uint64) + 1
+        if isinstance(part, SparseRows):
+            terms = _bits(part.values) * factors[part.columns.numpy(force=True)]
+            np.add.at(total, part.owners().numpy(force=True), terms)
+        else:
+            blocks = part.reshape(len(part), -1).split(_ENTRIES_PER_BLOCK // len(factors) + 1)
+            total += np.concatenate([_bits(block) @ factors for block in blocks])
+    return total
+
+
+def _bits(values: Tensor) -> np.ndarray:
+    bits = (values.to("cpu", torch.float64) + 0.0).contiguous().numpy().view(np.uint64)
+    # Round numbers differ only in their high bits, which a product alone would mostly lose.
+    return bits ^ (bits >> np.uint64(32))
