@@ -23,6 +23,7 @@ from torch_erm.training.fit_many import fit_many
 from torch_erm.training.result import Result
 from torch_erm.training.results import Results
 from torch_erm.training.risk import empirical_risk
+from torch_erm.training.saving import load
 
 __all__ = [
     "Affine",
@@ -44,6 +45,7 @@ __all__ = [
     "empirical_risk",
     "fit",
     "fit_many",
+    "load",
     "log_sweep",
     "losses",
     "penalties",

@@ -52,6 +52,11 @@ class Result:
         return None if self._last.test is None else self._last.test[self.loss]
 
     @property
+    def validation_risk(self) -> float | None:
+        """`None` without `validation=`. These rows chose the weights, so it is optimistic."""
+        return self._last.row(self.loss).get("validation_risk")
+
+    @property
     def gap(self) -> float | None:
         """`test_risk - train_risk`."""
         return None if self.test_risk is None else self.test_risk - self.train_risk
@@ -164,6 +169,8 @@ class Result:
         if (risk := self._interval_if_known()) and (gap := self.gap_interval):
             ends = f"test {risk.low:.4g} to {risk.high:.4g}   gap {gap.low:.4g} to {gap.high:.4g}"
             rows.insert(3, ("95% interval", ends + " (approximate)" * (risk.kind == "approximate")))
+        if self.validation_risk is not None:
+            rows.append(("validation", f"risk {self.validation_risk:.6g}"))
         if self.penalty:
             rows.append(("objective", f"{self.objective:.6g} (penalty {self.penalty:.6g})"))
         if self.rank is not None:

@@ -4,7 +4,6 @@ import pytest
 
 import torch_erm as erm
 from torch_erm.data.archive import ArchiveError, read_archive, write_archive
-from torch_erm.training.saving import load
 
 
 @pytest.fixture
@@ -16,7 +15,7 @@ def changed(tmp_path, line):
 
     def load_with(version=1, model=None, **entries):
         write_archive(path, "result", version, tensors, content | entries)
-        return load(path, model)
+        return erm.load(path, model)
 
     return load_with
 

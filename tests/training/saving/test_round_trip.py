@@ -11,7 +11,6 @@ from torch import nn
 
 import torch_erm as erm
 from torch_erm import hypotheses, losses, penalties, solvers
-from torch_erm.training.saving import load
 from torch_erm.training.saving.layers import LAYERS
 
 BRIEF = solvers.FirstOrder(torch.optim.SGD, lr=1e-3, epochs=2)
@@ -21,7 +20,7 @@ BRIEF = solvers.FirstOrder(torch.optim.SGD, lr=1e-3, epochs=2)
 def again(tmp_path, device):
     def save_and_load(result, *model, **options):
         result.save(tmp_path / "result.safetensors")
-        return load(tmp_path / "result.safetensors", *model, device=device, **options)
+        return erm.load(tmp_path / "result.safetensors", *model, device=device, **options)
 
     return save_and_load
 
@@ -249,6 +248,7 @@ def test_labels_and_columns_keep_their_coding(classes, fit, signs, again):
     [
         (losses.huber(0.3), "penalty", penalties.L2(np.float32(0.1))),
         (losses.pinball(0.1), "penalty", penalties.L1(0.1, on="weight")),
+        (losses.pinball(torch.tensor(0.3)), "penalty", penalties.L2(torch.arange(4) / 9)),
         (nn.MSELoss(), "penalty", penalties.ElasticNet(0.1, 0.2)),
         (losses.squared, "penalty", penalties.GroupLasso(0.1, [range(2), [3]])),
         (losses.squared, "constraint", penalties.Box(torch.arange(4) - 9)),
@@ -302,9 +302,9 @@ def test_extra_is_kept_until_it_is_replaced(fit, line, again, tmp_path):
     result.save(path, extra={"means": np.ones(2), "name": "é"})
     with pytest.raises(TypeError, match="extra must be JSON"):
         result.save(path, extra=object())
-    assert again(load(path)).extra == {"means": [1, 1], "name": "é"}
-    load(path).save(path, extra=[])
-    assert load(path).extra == []
+    assert again(erm.load(path)).extra == {"means": [1, 1], "name": "é"}
+    erm.load(path).save(path, extra=[])
+    assert erm.load(path).extra == []
 
 
 def test_weights_are_not_saved_but_neither_forgotten(fit, line, again):
