@@ -55,8 +55,9 @@ class Polynomial(LinearInFeatures, LearnsStatistics):
         self.register_buffer("radius", torch.ones(self.in_features))
 
     def learn_statistics(self, x: Tensor, weights: Tensor) -> None:
-        x = self.terms.checked(self, x)[weights > 0].flatten(0, -2).double()
-        low, high = x.amin(0), x.amax(0)
+        x = self.terms.checked(self, x).double().reshape(len(weights), -1, self.in_features)
+        idle = (weights == 0)[:, None, None]
+        low, high = x.where(~idle, torch.inf).amin((0, 1)), x.where(~idle, -torch.inf).amax((0, 1))
         self.centre.copy_((low + high) / 2)
         radius = torch.maximum(high - self.centre, self.centre - low)
         self.radius.copy_(torch.where(high > low, radius, high.abs().clamp(min=1)))
@@ -64,9 +65,14 @@ class Polynomial(LinearInFeatures, LearnsStatistics):
     def features(self, x: Tensor) -> Tensor:
         x = self.terms.checked(self, x)
         x = x.to(torch.promote_types(x.dtype, self.centre.dtype))
-        first, others = self._tables(
-            torch.ones_like(x), lambda values, shift: values * (x - shift), self.centre, self.radius
-        )
+        centred = x - self.centre
+
+        def times(values: Tensor, shift: Tensor) -> Tensor:
+            return values * (centred if shift is self.centre else x - shift)
+
+        first, others = self._tables(torch.ones_like(x), times, self.centre, self.radius)
+        if self.in_features == 1:
+            return first[1:, ..., 0].movedim(0, -1)
         return self.terms.evaluate(first.movedim(0, -1), others.movedim(0, -1))
 
     def _tables(
@@ -78,7 +84,7 @@ class Polynomial(LinearInFeatures, LearnsStatistics):
         """
         series = [one, times(one, centre) / radius]
         while len(series) <= self.degree:
-            series.append(2 * times(series[-1], centre) / radius - series[-2])
+            series.append(times(series[-1], centre) / (radius / 2) - series[-2])
         chebyshev = torch.stack(series[: self.degree + 1])
         if self.bias is not None:
             return chebyshev, chebyshev
@@ -88,8 +94,7 @@ class Polynomial(LinearInFeatures, LearnsStatistics):
 
     def coefficient_matrix(self) -> Tensor:
         centre, radius = self.centre.double()[:, None], self.radius.double()[:, None]
-        one = centre.new_zeros(self.in_features, self.degree + 1)
-        one[:, 0] = 1
+        one = nn.functional.pad(torch.ones_like(centre), (0, self.degree))
 
         def times(series: Tensor, shift: Tensor) -> Tensor:
             return series.roll(1, -1) - shift * series
@@ -98,7 +103,9 @@ class Polynomial(LinearInFeatures, LearnsStatistics):
         matrix = self.terms.expand(first.movedim(0, 1), others.movedim(0, 1))
         if self.bias is None:
             return matrix[1:]
-        return torch.cat([torch.eye(len(matrix), 1).to(matrix), matrix], 1)
+        return torch.cat(
+            [torch.eye(len(matrix), 1, dtype=matrix.dtype, device=matrix.device), matrix], 1
+        )
 
     def coefficients(self) -> Tensor:
         """Monomial coefficients, highest degree first and the constant last.

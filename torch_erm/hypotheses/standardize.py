@@ -36,12 +36,14 @@ class Standardize(LearnsStatistics):
 
     def learn_statistics(self, x: Tensor, weights: Tensor) -> None:
         x = with_feature_axis(self, x, self.in_features).double()
-        x = x.reshape(len(weights), -1, self.in_features)
+        x = x.reshape(-1, self.in_features)
+        positions = len(x) // len(weights)
+        weights = weights.repeat_interleave(positions) / positions if positions > 1 else weights
         # Measuring from a real row makes a constant column's deviations exactly zero.
-        anchor = x[weights.argmax(), 0]
+        anchor = x.index_select(0, weights.argmax()[None])[0]
         deviations = x - anchor
-        offset = weights @ deviations.mean(1)
-        spread = (weights @ deviations.sub_(offset).square_().mean(1)).sqrt()
+        offset = weights @ deviations
+        spread = (weights @ deviations.sub_(offset).mul_(deviations)).sqrt()
         mean = anchor + offset
         varies = spread > 4 * torch.finfo(torch.float64).eps * mean.abs()
         self.mean.copy_(mean)
@@ -50,7 +52,7 @@ class Standardize(LearnsStatistics):
 
     def forward(self, x: Tensor) -> Tensor:
         x = floating(with_feature_axis(self, x, self.in_features))
-        return ((x - self.mean - self.mean_remainder) / self.scale).to(self.scale.dtype)
+        return (x - self.mean).sub_(self.mean_remainder).div_(self.scale).to(self.scale.dtype)
 
     def extra_repr(self) -> str:
         return str(self.in_features)

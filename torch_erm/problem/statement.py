@@ -11,6 +11,7 @@ from torch_erm.data.tables import check_finite
 from torch_erm.hypotheses import LinearInFeatures
 from torch_erm.losses import Loss
 from torch_erm.penalties import Constraint, Penalty
+from torch_erm.problem.buffers import with_each_buffers
 from torch_erm.problem.layout import Layout, Params, load, named_tensors
 from torch_erm.problem.modules import input_of, learn_statistics
 from torch_erm.problem.structure import Structure, full_name
@@ -89,23 +90,23 @@ class Statement(Stacked):
             for layer in learners
             for name, _ in self.module.get_submodule(layer).named_buffers(recurse=False)
         ]
-        learned = []
-        for fit in range(max(len(train.x), len(train.weights))):
-            x, weights = train.x[fit % len(train.x)], train.weights[fit % len(train.weights)]
-            learn_statistics(self.module, learners, x, weights)
-            learned.append([tensors[name].clone() for name in names])
-        stacked = (torch.stack(values) for values in zip(*learned, strict=True))
-        return self.replace(statistics=dict(zip(names, stacked, strict=True)))
 
-    def for_each_statistics(self, compute: Callable[[int], Tensor]) -> Tensor:
-        """`compute(fit)`, stacked, with the module holding that fit's statistics."""
-        if self.own_statistics == 1:
-            return compute(0)[None]
-        tensors, results = named_tensors(self.module), []
-        for fit in range(self.own_statistics):
-            load(tensors, self.statistics, fit)
-            results.append(compute(fit))
-        return torch.stack(results)
+        def learn(x: Tensor, weights: Tensor) -> Tensor:
+            learn_statistics(self.module, learners, x, weights)
+            now = named_tensors(self.module)
+            return torch.cat([now[name].flatten().double() for name in names])
+
+        fits = max(len(train.x), len(train.weights))
+        blank = {name: tensors[name].expand(fits, *tensors[name].shape).clone() for name in names}
+        flat = with_each_buffers(self.module, blank, learn, train.x, train.weights)
+        parts = zip(blank.items(), flat.split([tensors[n].numel() for n in names], 1), strict=True)
+        learned = {name: part.to(like).reshape(like.shape) for (name, like), part in parts}
+        load(tensors, learned)
+        return self.replace(statistics=learned)
+
+    def for_each_statistics(self, compute: Callable[..., Tensor], *stacks: Tensor) -> Tensor:
+        """`compute` of each fit's entry in `stacks`, with the module holding its statistics."""
+        return with_each_buffers(self.module, self.statistics, compute, *stacks)
 
     def features(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         """`(B, n, d)`: what the first linear layer multiplies, for inputs `(B, n, ...)`."""
@@ -115,19 +116,23 @@ class Statement(Stacked):
             found = input_of(self.module, layer, rows)
             if isinstance(layer, LinearInFeatures):
                 found = layer.features(found if layer.plain else found.to(dtype))
-            if found is not rows:
-                check_finite("the output of the model's fixed layers", found)
             return found
 
         if self.own_statistics == 1:
-            return of_rows(x.flatten(0, 1)).unflatten(0, x.shape[:2])
-        return self.for_each_statistics(lambda fit: of_rows(x[fit % len(x)]))
+            found = self.for_each_statistics(of_rows, x.flatten(0, 1)[None])[0]
+            found = found.unflatten(0, x.shape[:2])
+        else:
+            found = self.for_each_statistics(of_rows, x)
+        if found.data_ptr() != x.data_ptr() and not found.sum().isfinite():
+            for own in found:
+                check_finite("the output of the model's fixed layers", own)
+        return found
 
     def coefficient_matrices(self, layer: nn.Module) -> Tensor | None:
         """`(B, D, D)`: each fit's map from a layer's weights to what a penalty sees."""
         if not isinstance(layer, LinearInFeatures) or not layer.maps_coefficients:
             return None
-        return self.for_each_statistics(lambda _: layer.coefficient_matrix())
+        return self.for_each_statistics(layer.coefficient_matrix)
 
 
 def chain_parameters(module: nn.Module, structure: Structure) -> tuple[tuple[str, str | None], ...]:

@@ -13,7 +13,7 @@ from torch_erm.losses import LossLike
 from torch_erm.reporting.plots import axes, literal
 from torch_erm.studies.bands import draw_band, draw_risks
 from torch_erm.studies.outcomes import Outcomes
-from torch_erm.studies.resampling import fit_samples, fit_splits
+from torch_erm.studies.resampling import fit_samples, fit_splits, split_by_size, waves
 from torch_erm.studies.sources import Rows, Sampler, read_source, seeds_for
 from torch_erm.studies.splits import (
     Kinds,
@@ -156,14 +156,15 @@ def _fit_subsets(
 ) -> Outcomes:
     total, parts = trainer.example.size, []
     shuffles, starts = (seeds_for(trainer.seed, use, repeats) for use in ("order", "start"))
-    for group in trainer.groups(repeats, -(-32 * total // trainer.example.row_bytes)):
+    for group in trainer.groups(repeats, 0, 4 * total):
         orders = [shuffled(total, strata, shuffles[repeat]) for repeat in group.tolist()]
         tests = [order[total - held :] for order in orders]
-        seeds, by_size, found = [starts[repeat] for repeat in group.tolist()], {}, None
+        seeds = [starts[repeat] for repeat in group.tolist()]
+        by_size, found = dict[int, Outcomes](), None
         # Each subset holds the one before it, whose solution is thus a start that leaks nothing.
-        for n in sorted(set(sizes)):
-            splits = Splits(total, tests, [order[:n] for order in orders])
-            found = fit_splits(trainer, splits, seeds, near=found, test=test)
-            by_size[n] = found.without_params()
+        for some in waves(trainer, sizes, len(group)):
+            splits = Splits(total, tests * len(some), [order[:n] for n in some for order in orders])
+            found = fit_splits(trainer, splits, seeds * len(some), near=found, test=test)
+            by_size |= split_by_size(found, some)
         parts.append(Outcomes.combined([by_size[n] for n in sizes], torch.stack))
     return Outcomes.combined(parts, lambda each: torch.cat(each, 1))

@@ -17,7 +17,9 @@ from torch_erm.studies.splits import Splits
 from torch_erm.studies.trainer import Trainer
 
 TEST_SIZE = 2000
-_MOST_PADDING = 1.25
+_PADDING = 4e6
+_PADDING_FOR_FIXED_STEPS = 2e5
+"""Idle rows times parameters. A net's default solver spends many steps on its last few fits."""
 _LEAST_SHARE = 0.2
 """Below this share of the rows, a copy of its own costs a fit less than weights on all of them."""
 
@@ -68,17 +70,30 @@ def _groups(trainer: Trainer, sizes: Tensor, test_rows: int) -> Iterator[tuple[T
     # A row of weight zero must not be able to overflow the loss, or to reach any statistic.
     tame = s.loss.quadratic or math.isfinite(s.loss.lipschitz)
     can_share = trainer.start_is_immaterial and tame and not s.structure.learners
+    shared = can_share & (sizes >= _LEAST_SHARE * data.size)
+    if len(fits := shared.nonzero()[:, 0]):
+        yield from ((fits[group], True) for group in trainer.groups(len(fits), 0, 4 * data.size))
+    rest = (~shared).nonzero()[:, 0]
+    for bucket in buckets(trainer, sizes[rest]):
+        rows = int(sizes[rest[bucket]].max()) + test_rows
+        yield from ((rest[bucket[group]], False) for group in trainer.groups(len(bucket), rows))
+
+
+def buckets(trainer: Trainer, sizes: Tensor) -> Iterator[Tensor]:
+    """Sets of fits for which padding to one size costs less than another call's steps would."""
+    s, solver = trainer.task.statement, trainer.options.solver
     # Padding would change what a minibatch or BatchNorm sees.
-    slack = 1 if s.structure.stochastic or "solver" in trainer.keywords else _MOST_PADDING
-    left = torch.ones_like(sizes, dtype=torch.bool)
-    while left.any():
-        largest = int(sizes[left].max())
-        shared = can_share and largest >= _LEAST_SHARE * data.size
-        similar = left & (sizes >= (_LEAST_SHARE * data.size if shared else largest / slack))
-        own_rows = math.ceil(32 * data.size / data.row_bytes) if shared else largest + test_rows
-        fits = similar.nonzero()[:, 0]
-        yield from ((fits[group], shared) for group in trainer.groups(len(fits), own_rows))
-        left &= ~similar
+    rigid = s.structure.stochastic or (solver is not None and "batch_size" in solver.settings)
+    allowed = _PADDING_FOR_FIXED_STEPS if solver or s.structure.linear else _PADDING
+    order = sizes.argsort(descending=True, stable=True)
+    while len(order):
+        short = sizes[order[0]] - sizes[order]
+        cheap = (short.cumsum(0) * s.layout.size <= allowed) | (short <= sizes[order[0]] // 5)
+        # Fits of one size stay together, in the next set if they do not all fit in this one.
+        first_left_out = short[~cheap][0] if not cheap.all() else math.inf
+        count = int((short < (1 if rigid else first_left_out)).sum())
+        yield order[:count].sort().values
+        order = order[count:]
 
 
 def _gathered(data: Rows, rows: list[Tensor]) -> Rows:
@@ -115,19 +130,38 @@ def fit_samples(
     exact = test is None and test_size is None and trainer.has_exact_risks
     held = whole_number("test_size", TEST_SIZE if test_size is None else test_size)
     test_seeds, parts = seeds_for(trainer.seed, "test", repeats), []
-    for group in trainer.groups(repeats, max(sizes) + held * (not exact)):
+    together = max(len(some) for some in waves(trainer, sizes, repeats))
+    for group in trainer.groups(repeats, together * (max(sizes) + held * (not exact))):
         own_test = test
         if test is None and not exact:
             own_test = sampler.draws(held, [test_seeds[repeat] for repeat in group.tolist()])
-        by_size, found = [], None
-        for n in sizes:
-            train, seeds = draw_samples(trainer, n, group)
-            found = trainer.fit(train, own_test, seeds, near=found)
+        by_size, found = dict[int, Outcomes](), None
+        for some in waves(trainer, sizes, len(group)):
+            drawn = [draw_samples(trainer, n, group) for n in some]
+            train, tests, seeds = drawn[0][0], own_test, [seed for _, own in drawn for seed in own]
+            if len(some) > 1:
+                train = Rows(*(Each([v for d, _ in drawn for v in d[i].values]) for i in (0, 1)))
+                tests = tests and tests.of_fits(torch.arange(len(group)).repeat(len(some)))
+            found = trainer.fit(train, tests, seeds, near=found)
             if exact:
                 found = replace(found, test=trainer.exact_risks(found.params) or {})
-            by_size.append(found.without_params())
-        parts.append(Outcomes.combined(by_size, torch.stack))
+            by_size |= split_by_size(found, some)
+        parts.append(Outcomes.combined([by_size[n] for n in sizes], torch.stack))
     return Outcomes.combined(parts, lambda each: torch.cat(each, 1)), exact
+
+
+def waves(trainer: Trainer, sizes: list[int], repeats: int) -> list[list[int]]:
+    """The sizes to fit together, smallest first, so that each wave can start from the last."""
+    distinct = torch.tensor(sizes).unique()
+    if trainer.task.statement.structure.linear:
+        return [[n] for n in distinct.tolist()]
+    each = distinct.repeat_interleave(repeats)
+    return [each[bucket].unique().tolist() for bucket in buckets(trainer, each)][::-1]
+
+
+def split_by_size(found: Outcomes, sizes: list[int]) -> dict[int, Outcomes]:
+    rows = found.without_params().map(lambda values: values.unflatten(0, (len(sizes), -1)))
+    return {n: rows[index] for index, n in enumerate(sizes)}
 
 
 def draw_samples(trainer: Trainer, n: int, repeats: Tensor) -> tuple[Rows, list[int]]:

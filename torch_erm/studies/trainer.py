@@ -151,7 +151,7 @@ class Trainer:
             keywords["seed"] = Each(seeds)
         for role in _REGULARISERS if settings is not None else ():
             keywords[role] = _at_settings(getattr(self.options, role), settings)
-        warm = near is not None and self.takes_warm_starts and bool(near.converged.any())
+        warm = self.takes_warm_starts and bool(near and near.params and near.converged.any())
         if warm and near is not None:
             keywords["init"] = _as_start(near, self.task.statement.layout.trainable)
         if test is not None:
