@@ -43,7 +43,7 @@ class Standardize(LearnsStatistics):
         anchor = x.index_select(0, weights.argmax()[None])[0]
         deviations = x - anchor
         offset = weights @ deviations
-        spread = (weights @ deviations.sub_(offset).mul_(deviations)).sqrt()
+        spread = (weights @ (deviations - offset).square()).sqrt()
         mean = anchor + offset
         varies = spread > 4 * torch.finfo(torch.float64).eps * mean.abs()
         self.mean.copy_(mean)

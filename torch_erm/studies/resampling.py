@@ -84,7 +84,8 @@ def buckets(trainer: Trainer, sizes: Tensor) -> Iterator[Tensor]:
     s, solver = trainer.task.statement, trainer.options.solver
     # Padding would change what a minibatch or BatchNorm sees.
     rigid = s.structure.stochastic or (solver is not None and "batch_size" in solver.settings)
-    allowed = _PADDING_FOR_FIXED_STEPS if solver or s.structure.linear else _PADDING
+    few_steps = s.structure.linear or trainer.budget_was_asked
+    allowed = _PADDING_FOR_FIXED_STEPS if few_steps else _PADDING
     order = sizes.argsort(descending=True, stable=True)
     while len(order):
         short = sizes[order[0]] - sizes[order]
