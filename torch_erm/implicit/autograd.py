@@ -1,5 +1,6 @@
 """Small helpers around `torch.autograd`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -51,8 +52,10 @@ def pull_back(outputs: Tensor, at: Tensor, seeds: Tensor, entries: int) -> Tenso
 def carries_derivative(value: Any) -> bool:
     """Whether `value` holds a tensor that either mode of autograd follows."""
     if isinstance(value, Each):
-        values = value.values
-        return any(map(carries_derivative, values if isinstance(values, list) else [values]))
+        return carries_derivative(value.values)
+    if isinstance(value, list | tuple | Mapping):
+        parts = value.values() if isinstance(value, Mapping) else value
+        return any(carries_derivative(part) for part in parts if not isinstance(part, float | int))
     return isinstance(value, Tensor) and (
         value.requires_grad or unpack_dual(value).tangent is not None
     )

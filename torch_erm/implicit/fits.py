@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from torch_erm.hypotheses.enumerable import Enumerable
 from torch_erm.problem.problem import Problem
 from torch_erm.problem.statement import Statement
 from torch_erm.training.batch import Batch
@@ -33,7 +34,12 @@ def is_whitened(problem: Problem, s: Statement) -> bool:
     return bool(linear and linear.whitened and problem.dense and not s.loss.kinked)
 
 
-def require_tensors(function: str, task: Task) -> None:
+def check_supported(function: str, task: Task) -> None:
+    if isinstance(module := task.statement.module, Enumerable):
+        raise TypeError(
+            f"{function} needs derivatives, which a {type(module).__name__} does not have; "
+            "erm.cross_validate(..., folds='loo') refits it instead"
+        )
     for sample in filter(None, (task.statement.train, task.test)):
         if not isinstance(sample.x, Tensor) or sample.x.layout is not torch.strided:
             raise TypeError(f"{function} needs x as one dense tensor, array or data frame")

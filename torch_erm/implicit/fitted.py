@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_erm.checks import whole_number
 from torch_erm.hypotheses import LinearInFeatures
 from torch_erm.implicit.autograd import ENTRIES
-from torch_erm.implicit.fits import require_tensors, solve_in_chunks
+from torch_erm.implicit.fits import check_supported, solve_in_chunks
 from torch_erm.problem.build import scores_of
 from torch_erm.problem.statement import Sample
 from torch_erm.status import ConvergenceWarning
@@ -117,6 +117,6 @@ def reopened(
     where = resolve_device(None, result.model)
     with isolated(options.seeds[0], where):
         task = prepare(result.model, call.loss, options, where)
-        require_tensors(function, task)
+        check_supported(function, task)
         with torch.enable_grad():
             yield Fitted(task, options, result.converged)

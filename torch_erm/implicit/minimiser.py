@@ -1,7 +1,8 @@
 """The minimiser as a differentiable function."""
 
+import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,7 @@ from torch_erm.data.tables import as_numbers
 from torch_erm.each import Each, count_fits
 from torch_erm.implicit.autograd import carries_derivative, depends_on_more_than
 from torch_erm.implicit.errors import DerivativeError
-from torch_erm.implicit.fits import is_whitened, require_tensors, solve_in_chunks
+from torch_erm.implicit.fits import is_whitened, check_supported, solve_in_chunks
 from torch_erm.implicit.hypothesis import Hypothesis, Linear, Network, learn_statistics, linked_copy
 from torch_erm.implicit.objective import Bound, Objective
 from torch_erm.implicit.optimum import Optimum, refine
@@ -26,8 +27,9 @@ from torch_erm.status import Status
 from torch_erm.training import verdict
 from torch_erm.training.driver import STATUSES
 from torch_erm.training.environment import Device, isolated, resolve_device
+from torch_erm.training.lookup import needs_lookup
 from torch_erm.training.options import Init, Options
-from torch_erm.training.rows import Stack, read_stack, read_weights
+from torch_erm.training.rows import Stack, first_of, read_stack, read_weights
 from torch_erm.training.task import Task, _bind, check_module, prepare
 
 
@@ -82,76 +84,103 @@ def argmin(
     fits, where = count_fits(options.per_fit_arguments()), resolve_device(device, model)
     with isolated(options.seeds[0], where):
         task = prepare(model, loss, options, where)
-    return Minimiser(model, task, options, fits)(penalty, constraint)
-
-
-class Minimiser:
-    """`argmin` of a prepared task."""
-
-    def __init__(self, model: nn.Module, task: Task, options: Options, fits: int | None) -> None:
-        require_tensors("argmin", task)
-        if task.statement.structure.stochastic:
-            raise DerivativeError(
-                "the model trains differently from how it is evaluated, as with dropout or "
-                "BatchNorm, so its fit minimises no fixed objective. Put those layers in eval mode."
-            )
-        self.model, self.task, self.options, self.fits = model, task, options, fits
-
-    def __call__(self, penalty: Any, constraint: Any) -> Params:
-        """`penalty` and `constraint` are the task's, as the user gave them."""
-        s, options, recording = self.task.statement, self.options, torch.is_grad_enabled()
-        with isolated(options.seeds[0], s.train.y.device), torch.enable_grad():
+        check_differentiable("argmin", task)
+        with torch.enable_grad():
+            s = task.statement
             parts = [
-                _bind(
-                    given.current() if isinstance(given, Regulariser) else own,
-                    s.module,
-                    s.structure,
+                bound(given, task) if isinstance(given, Regulariser) else own
+                for given, own in (
+                    (penalty, (s.penalty, s.penalised)),
+                    (constraint, (s.constraint, s.constrained)),
                 )
-                for given, own in ((penalty, options.penalty), (constraint, options.constraint))
             ]
-            found = dict(self._each(_sample_with_graph(self.task, options), parts))
-            params = found[0]
-            if self.fits is not None:
-                params = {
-                    n: torch.stack([found[fit][n] for fit in range(self.fits)]) for n in params
-                }
-        return params if recording else {name: value.detach() for name, value in params.items()}
+            found = minimisers(model, task, options, fits, _sample_with_graph(task, options), parts)
+    each = [own.params() for own in found]
+    return each[0] if fits is None else {n: torch.stack([p[n] for p in each]) for n in each[0]}
 
-    def _each(self, train: Sample, parts: list[Bound]) -> Iterator[tuple[int, Params]]:
-        for members, batch in solve_in_chunks(self.task, self.options, self.fits or 1):
-            with torch.no_grad():
-                solution = batch.solution()
-                fitted = batch.problem.parameters(batch.run.outcome.point[batch.run.winners()])
-            s = batch.task.statement
-            starts = s.layout.flatten(fitted, torch.float64)
-            for index, fit in enumerate(members.tolist()):
-                one, problem = torch.tensor([fit]), batch.problem
-                if len(members) > 1:
-                    problem = problem.select(torch.tensor([index]))
-                own = [(part and part.select(one), names) for part, names in parts]
-                try:
-                    _check_converged(STATUSES[int(solution.status[index])])
-                    yield fit, self._one(s, pick(train, one), own, starts[index], problem)
-                except DerivativeError as error:
-                    if self.fits is None:
-                        raise
-                    raise DerivativeError(f"in fit {fit}, {error}") from None
 
-    def _one(
-        self, s: Statement, train: Sample, parts: list[Bound], start: Tensor, problem: Problem
-    ) -> Params:
-        x, weights, dtype = train.x[0], train.weights[0], self.task.predictor.form.dtype
-        module, statistics = s.module, {}
-        if s.structure.learners or not s.structure.linear:
-            module = linked_copy(module, self.model)
-            statistics = learn_statistics(module, s.structure.learners, x.to(dtype), weights)
-        hypothesis: Hypothesis = (
-            Linear(s, module, dtype) if s.structure.linear else Network(s, module, dtype, x, True)
+class Minimiser(NamedTuple):
+    hypothesis: Hypothesis
+    theta: Tensor
+    statistics: Params
+    dtypes: dict[str, torch.dtype]
+
+    def params(self) -> Params:
+        """In the module's precision. They have a graph only where autograd is on."""
+        named = self.hypothesis.named(self.theta) | self.statistics
+        return {n: t.to(self.dtypes.get(n, t.dtype), copy=True) for n, t in named.items()}
+
+
+def check_differentiable(function: str, task: Task) -> None:
+    check_supported(function, task)
+    if task.statement.structure.stochastic:
+        raise DerivativeError(
+            "the model trains differently from how it is evaluated, as with dropout or "
+            "BatchNorm, so its fit minimises no fixed objective. Put those layers in eval mode."
         )
-        objective = Objective.of(s, hypothesis, (x, train.y[0], weights), parts)
-        theta = _attached(refine(objective, start, problem if _spans(problem, s) else None))
-        params = hypothesis.named(theta).items()
-        return {name: value.to(s.layout.dtypes[name]) for name, value in params} | statistics
+
+
+def bound(part: Regulariser | None, task: Task) -> Bound:
+    """A penalty or constraint with a graph to its settings, even where its strength is zero."""
+    return _bind(part and part.current(), task.statement.module, task.statement.structure)
+
+
+def minimisers(
+    model: nn.Module,
+    task: Task,
+    options: Options,
+    fits: int | None,
+    train: Sample,
+    parts: list[Bound],
+    derivatives: bool = True,
+) -> list[Minimiser]:
+    """Each fit of `task`, with a graph to `train` and `parts`, which stand for the task's own."""
+    found, dtype = {}, task.predictor.form.dtype
+    for members, batch in solve_in_chunks(task, options, fits or 1):
+        with torch.no_grad():
+            codes = batch.solution().status.tolist()
+            fitted = batch.problem.parameters(batch.run.outcome.point[batch.run.winners()])
+        s = batch.task.statement
+        starts = s.layout.flatten(fitted, torch.float64)
+        for index, fit in enumerate(members.tolist()):
+            one, problem, theta = torch.tensor([fit]), batch.problem, starts[index]
+            if len(members) > 1:
+                problem = problem.select(torch.tensor([index]))
+            rows = pick(train, one)
+            hypothesis, statistics = _hypothesis(model, s, rows, dtype)
+            with _naming(None if fits is None else fit):
+                _check_converged(STATUSES[codes[index]])
+                if derivatives:
+                    own = [(part and part.select(one), names) for part, names in parts]
+                    data = rows.x[0], rows.y[0], rows.weights[0]
+                    objective = Objective.of(s, hypothesis, data, own)
+                    theta = _attached(
+                        refine(objective, theta, problem if _spans(problem, s) else None)
+                    )
+            found[fit] = Minimiser(hypothesis, theta, statistics, s.layout.dtypes)
+    return [found[fit] for fit in range(len(found))]
+
+
+@contextlib.contextmanager
+def _naming(fit: int | None) -> Iterator[None]:
+    try:
+        yield
+    except DerivativeError as error:
+        if fit is not None:
+            error.args = (f"in fit {fit}, {error}",)
+        raise
+
+
+def _hypothesis(
+    model: nn.Module, s: Statement, rows: Sample, dtype: torch.dtype
+) -> tuple[Hypothesis, Params]:
+    if s.structure.linear and not s.structure.learners:
+        return Linear(s, s.module, dtype), {}
+    module, x = linked_copy(s.module, model), rows.x[0]
+    statistics = learn_statistics(module, s.structure.learners, x.to(dtype), rows.weights[0])
+    if s.structure.linear:
+        return Linear(s, module, dtype), statistics
+    return Network(s, module, dtype, x, widen=True), statistics
 
 
 def _spans(problem: Problem, s: Statement) -> bool:
@@ -173,6 +202,13 @@ def _sample_with_graph(task: Task, options: Options) -> Sample:
     """The training rows again, where the user's tensors have a graph that `prepare` cut."""
     train, form, (x, y) = task.statement.train, task.predictor.form, options.data
     device = train.y.device
+    for name, values in (("x", x), ("y", y)):
+        own = first_of(values)
+        if carries_derivative(values) and (not isinstance(own, Tensor) or needs_lookup(own)):
+            raise DerivativeError(
+                f"argmin has derivatives in {name} only if it is one dense tensor; join its parts "
+                "into one, or detach them"
+            )
     if carries_derivative(x):
         values = read_stack("x", x, lambda _, own: form.read("x", own, device)).values
         train = train.replace(x=values)
