@@ -44,12 +44,12 @@ def fastest(candidates, truth):
     """The quickest of the peer's settings that is accurate, or else the most accurate one."""
     found = []
     for name, settings in candidates.items():
-        for setting, run in settings:
-            error = abs(run() / truth - 1)
-            if error <= ACCURACY:
+        for setting in settings:
+            if (error := abs(setting[1]() / truth - 1)) <= ACCURACY:
                 break
+        label, run = setting
         seconds = timed(run, 2)[2]
-        found.append((max(error, ACCURACY), seconds, f"{name} ({setting}, error {error:.0e})"))
+        found.append((max(error, ACCURACY), seconds, f"{name} ({label}, error {error:.0e})"))
     _, seconds, label = min(found)
     return label, seconds
 
@@ -194,15 +194,13 @@ def influence_memory():
         model = nn.Sequential(nn.Linear(390, 256), nn.ReLU(), nn.Linear(256, 1))
         solver = erm.solvers.FirstOrder(torch.optim.Adam, lr=1e-3, epochs=1, batch_size=256)
         result = erm.fit(model, losses.logistic, (x[:rows], y[:rows]), solver=solver)
-        size, test, began = (
-            sum(map(torch.numel, model.parameters())),
-            (x[rows:], y[rows:]),
-            time.perf_counter(),
-        )
+        size, test = sum(map(torch.numel, model.parameters())), (x[rows:], y[rows:])
+        began = time.perf_counter()
         used = extra_megabytes(lambda result=result, test=test: erm.influence(result, test))
         print(
-            f"  influence, {size:,} parameters, {rows:,} rows: {time.perf_counter() - began:.1f} s, "
-            f"{used:.0f} MB; all the rows' gradients would take {4e-6 * size * rows:,.0f} MB"
+            f"  influence, {size:,} parameters, {rows:,} rows: {used:.0f} MB, "
+            f"{time.perf_counter() - began:.1f} s; all the rows' gradients would take "
+            f"{4e-6 * size * rows:,.0f} MB"
         )
 
 

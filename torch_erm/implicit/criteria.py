@@ -106,10 +106,10 @@ class LeftOut(Criterion):
         objective, deletions = expansion.objective, Deletions(expansion)
         term, total = objective.terms[0].replace(regulariser=bound(penalty, self.task)[0]), 0 * risk
         # Each row's own fit is differentiated, by the same low-rank update that found it.
-        for step, moves in deletions:
+        for step in deletions:
             slopes = objective.loss.slopes(step.scores + step.change, objective.y[:, step.rows])
-            responses, _ = step.respond((slopes.T[:, None] @ step.jacobian)[:, 0].detach())
-            thetas = leaf(expansion.theta + moves @ deletions.basis)
+            responses = step.responses(slopes.detach())
+            thetas = leaf(expansion.theta + step.moves() @ deletions.basis)
             pulls = gradient(term.value(thetas).sum(), thetas, create_graph=True)
             shares = step.weights * (1 - step.weights)
             total = total - shares @ (pulls * (responses @ deletions.basis)).sum(1)

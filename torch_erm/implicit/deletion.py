@@ -17,6 +17,8 @@ from torch_erm.implicit.krylov import inverse_root
 
 _PROBES = 32
 _LANCZOS_STEPS = 24
+_WELL_CONDITIONED = 100
+_IN_CACHE = 16
 
 
 class Step(NamedTuple):
@@ -37,24 +39,35 @@ class Step(NamedTuple):
     weights: Tensor
     remainder: Tensor
     """`(n, k, k)`: one less the row's share in its own scores."""
+    mean_slope: Tensor
 
-    def respond(self, forces: Tensor) -> tuple[Tensor, Tensor]:
-        """The moves `(n, r)` and own changes `(n, k)` under `(n, r)` forces, without each row."""
-        moves = (self.gains * forces)[..., None]
-        change = self.jacobian @ moves
-        if change.shape[1] == 1:
-            change = change / self.remainder
-        else:
-            change = torch.linalg.solve_ex(self.remainder, change).result
-        feedback = (self.jacobian.mT @ (self.curvatures @ change))[..., 0]
-        return moves[..., 0] + self.weights[:, None] * self.gains * feedback, change[..., 0]
+    def moves(self) -> Tensor:
+        """`(n, r)`: the steps, in the coordinates."""
+        slopes = self.slopes.T + (self.curvatures @ self.change.T[..., None])[..., 0]
+        return self.weights[:, None] * self.gains * (self._pulled(slopes) - self.mean_slope)
+
+    def responses(self, slopes: Tensor) -> Tensor:
+        """`(n, r)`: the inverse Hessian without each row, times the gradient from its `slopes`."""
+        moves = self.gains * self._pulled(slopes.T)
+        change = _divided(self.jacobian @ moves[..., None], self.remainder)
+        feedback = self._pulled((self.curvatures @ change)[..., 0])
+        return moves + self.weights[:, None] * self.gains * feedback
+
+    def _pulled(self, slopes: Tensor) -> Tensor:
+        return (slopes[..., None] * self.jacobian).sum(1)
+
+
+def _divided(columns: Tensor, matrices: Tensor) -> Tensor:
+    if matrices.shape[1] == 1:
+        return columns / matrices
+    return torch.linalg.solve_ex(matrices, columns).result
 
 
 class Deletions:
     """Without a factorisation, the coordinates are random probes, and so are the results."""
 
     def __init__(self, expansion: Expansion) -> None:
-        self.expansion, system, objective = expansion, expansion.system, expansion.objective
+        self.expansion, system = expansion, expansion.system
         self.sampled = system.half is None
         if system.half is None:
             probes = noise(expansion.theta, _PROBES, system.frame.size) / _PROBES**0.5
@@ -67,31 +80,60 @@ class Deletions:
         self.shares = self.slope = half.new_zeros(len(half))
         if self.sampled or not len(half):
             return
-        # The factor is refined with the rows' own coordinates, since small errors in a leverage
-        # near 1 would be magnified.
         penalty = expansion.penalty_hessian(self.basis) @ self.basis.T
-        total = penalty.clone()
-        for some, local in expansion.blocks(copies=len(half)):
-            weights, rows = objective.weights[some], local.push(self.basis).permute(2, 1, 0)
-            curved = expansion.curvatures(local.scores, some) * weights[:, None, None] @ rows
-            total += rows.flatten(0, 1).T @ curved.flatten(0, 1)
-            slopes = objective.loss.slopes(local.scores, objective.y[:, some]) * weights
-            self.slope = self.slope + slopes.T.flatten() @ rows.flatten(0, 1)
-        identity = torch.eye(len(half), dtype=half.dtype, device=half.device)
-        turn = torch.linalg.solve_triangular(torch.linalg.cholesky(total), identity, upper=False)
+        turn, problem = torch.eye(len(half)).to(half), expansion.problem
+        whitening = problem and problem.linear and problem.linear.whitened
+        if expansion.slope is not None and whitening and whitening.condition < _WELL_CONDITIONED:
+            slope = self.basis @ expansion.slope
+        else:
+            # The factor is refined in the rows' own coordinates, since a leverage near 1 would
+            # magnify its errors.
+            curvature, slope = self._of_rows()
+            factor = torch.linalg.cholesky(curvature + penalty)
+            turn = torch.linalg.solve_triangular(factor, turn, upper=False)
         self.shares, axes = torch.linalg.eigh(turn @ penalty @ turn.T)
         turn = axes.T @ turn
-        self.basis, self.slope = turn @ self.basis, turn @ self.slope
+        self.basis, self.slope = turn @ self.basis, turn @ slope
 
-    def __iter__(self) -> Iterator[tuple[Step, Tensor]]:
-        """Each block's steps, with their `(n, r)` moves along `basis`."""
+    def _blocks(self) -> Iterator[tuple[slice, Tensor, Tensor, Tensor, Tensor]]:
+        """Each block's rows, scores, slopes, curvatures and Jacobian."""
         expansion, objective = self.expansion, self.expansion.objective
-        for some, local in expansion.blocks(copies=4 * len(self.basis)):
-            weights, rows = objective.weights[some], local.push(self.basis).permute(2, 1, 0)
-            scores, curvatures = local.scores, expansion.curvatures(local.scores, some)
-            slopes = objective.loss.slopes(scores, objective.y[:, some]).detach()
-            gains = 1 / (1 - weights[:, None] * self.shares)
-            own = weights[:, None, None] * (rows * gains[:, None]) @ rows.mT @ curvatures
+        copies = len(self.basis) * (_IN_CACHE if objective.hypothesis.linear else 1)
+        for some, local in expansion.blocks(copies=copies):
+            slopes = objective.loss.slopes(local.scores, objective.y[:, some]).detach()
+            curvatures = expansion.curvatures(local.scores, some)
+            jacobian = local.push(self.basis).permute(2, 1, 0)
+            yield (
+                some,
+                local.scores,
+                slopes,
+                curvatures,
+                jacobian if len(slopes) == 1 else jacobian.contiguous(),
+            )
+
+    def _of_rows(self) -> tuple[Tensor, Tensor]:
+        """The Hessian and the gradient of the risk."""
+        curvature = slope = self.basis.new_zeros(())
+        for some, _, slopes, curvatures, jacobian in self._blocks():
+            weights, flat = self.expansion.objective.weights[some], jacobian.flatten(0, 1)
+            curvatures = curvatures * weights[:, None, None]
+            curved = curvatures * jacobian if len(slopes) == 1 else curvatures @ jacobian
+            curvature = curvature + flat.T @ curved.flatten(0, 1)
+            slope = slope + (slopes * weights).T.flatten() @ flat
+        return curvature, slope
+
+    def __iter__(self) -> Iterator[Step]:
+        for some, scores, slopes, curvatures, jacobian in self._blocks():
+            weights = self.expansion.objective.weights[some]
+            distinct = weights[:1] if (weights == weights[0]).all() else weights
+            gains, share = 1 / (1 - distinct[:, None] * self.shares), weights[:, None, None]
+            scaled = jacobian * gains[:, None]
+            drift = (scaled.flatten(0, 1) @ self.slope).view(len(weights), -1, 1) * share
+            if len(scores) == 1:
+                reach = scaled.mul_(jacobian).sum(2, keepdim=True) * share
+            else:
+                reach = scaled @ jacobian.mT * share
+            own = reach @ curvatures
             # Both bound the largest eigenvalue.
             leverage = own.diagonal(dim1=1, dim2=2).sum(1).minimum(own.abs().sum(2).amax(1))
             # A row that alone fixes some direction, or noise in the probes, would divide by zero.
@@ -99,9 +141,17 @@ class Deletions:
             if self.sampled or len(scores) == 1:
                 own = own * (cap / leverage.clamp(min=cap))[:, None, None]
             remainder = torch.eye(len(scores)).to(own) * (1 + 1e-15) - own
-            step = Step(
-                some, scores, slopes, slopes, leverage, rows, curvatures, gains, weights, remainder
+            change = _divided(reach @ slopes.T[..., None] - drift, remainder)[..., 0].T
+            yield Step(
+                some,
+                scores,
+                slopes,
+                change,
+                leverage,
+                jacobian,
+                curvatures,
+                gains,
+                weights,
+                remainder,
+                self.slope,
             )
-            forces = weights[:, None] * ((slopes.T[:, None] @ rows)[:, 0] - self.slope)
-            moves, change = step.respond(forces)
-            yield step._replace(change=change.T), moves

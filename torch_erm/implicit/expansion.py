@@ -41,6 +41,8 @@ class Expansion:
     method: str
     damping: float = 0.0
     problem: Problem | None = None
+    slope: Tensor | None = None
+    """The gradient of the risk, where it is known."""
 
     def blocks(
         self, rows: Tensor | None = None, copies: int = 1
@@ -68,10 +70,11 @@ def expand(fitted: Fitted, damping: float | None) -> Expansion:
         problem = problem if problem is not None and is_whitened(problem, s) else None
         # Where the Hessian fails, the damped curvature takes over, and the result says so.
         with contextlib.suppress(DerivativeError):
-            found = refine(objective, theta, problem)
-            penalty, method = found.residual.penalty_hessian, f"the exact Hessian{note}"
+            found = refine(objective, theta, problem, rough=False)
+            penalty, slope = found.residual.penalty_hessian, found.residual.of_risk.detach()
+            method = f"the exact Hessian{note}"
             return Expansion(
-                fitted, objective, found.theta, found.system, penalty, method, 0.0, problem
+                fitted, objective, found.theta, found.system, penalty, method, 0.0, problem, slope
             )
     return _gauss_newton(fitted, objective, theta, damping, note)
 

@@ -90,8 +90,10 @@ class Linear(Hypothesis):
 
     def outputs(self, theta: Tensor, rows: Tensor) -> Tensor:
         """`theta` may be a stack of vectors."""
-        size = self.shape.numel()
-        scores = theta[..., :size].unflatten(-1, self.shape) @ rows.T
+        size, (outputs, width) = self.shape.numel(), self.shape
+        stack = theta.shape[:-1]
+        scores = theta[..., :size].reshape(stack.numel() * outputs, width) @ rows.T
+        scores = scores.view(*stack, outputs, len(rows))
         return scores + theta[..., size:, None] if theta.shape[-1] > size else scores
 
     def linearise(self, theta: Tensor, rows: Tensor) -> Linearisation:

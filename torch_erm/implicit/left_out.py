@@ -64,7 +64,7 @@ def left_out_losses(fitted: Fitted, expansion: Expansion, max_refits: int | None
         method, doubts, suspect = "the formula for ridge", 0 * values, weights < 0
     else:
         deletions = Deletions(expansion)
-        parts = [judged(expansion, step) for step, _ in deletions]
+        parts = [judged(expansion, step) for step in deletions]
         values, doubts, leverage = (torch.cat(part) for part in zip(*parts, strict=True))
         method = "the formula for ridge" if ridge else deletions.method
         if ridge:

@@ -11,7 +11,7 @@ from torch_erm.data.tables import as_numbers
 from torch_erm.each import Each, count_fits
 from torch_erm.implicit.autograd import carries_derivative, depends_on_more_than
 from torch_erm.implicit.errors import DerivativeError
-from torch_erm.implicit.fits import is_whitened, check_supported, solve_in_chunks
+from torch_erm.implicit.fits import check_supported, is_whitened, solve_in_chunks
 from torch_erm.implicit.hypothesis import Hypothesis, Linear, Network, learn_statistics, linked_copy
 from torch_erm.implicit.objective import Bound, Objective
 from torch_erm.implicit.optimum import Optimum, refine
@@ -154,9 +154,8 @@ def minimisers(
                     own = [(part and part.select(one), names) for part, names in parts]
                     data = rows.x[0], rows.y[0], rows.weights[0]
                     objective = Objective.of(s, hypothesis, data, own)
-                    theta = _attached(
-                        refine(objective, theta, problem if _spans(problem, s) else None)
-                    )
+                    lender = problem if _spans(problem, s) else None
+                    theta = _attached(refine(objective, theta, lender, rough=True))
             found[fit] = Minimiser(hypothesis, theta, statistics, s.layout.dtypes)
     return [found[fit] for fit in range(len(found))]
 

@@ -1,5 +1,6 @@
 """A solver's answer, refined and verified by Newton's method on the optimality condition."""
 
+import contextlib
 import functools
 from dataclasses import dataclass
 
@@ -19,7 +20,10 @@ _REACHES = (1e-6, 1e-4, 1e-8)
 _MOST_STEPS = 12
 _MOST_DENSE = 2000
 _MOST_FOR_MATRIX = 4e10
-"""Multiplications."""
+"""Multiplications, as is the next."""
+_WORTH_FLOAT32 = 1e8
+_MOST_ROUGH_INVERSE = 1e4
+"""The largest trace of the inverse at which a float32 Hessian still gives a few digits."""
 
 
 class Residual:
@@ -40,7 +44,8 @@ class Residual:
         return pull_back(self.of_rest, self.at, moves, len(self.at))
 
     def jacobian(self, pins: int) -> Tensor:
-        count = len(self.held) - pins
+        if not (count := len(self.held) - pins):
+            return self.at.new_zeros(0, len(self.at))
         fits_in_memory(
             "the kinks and bounds on which the fit lies", count, max(len(self.at), count)
         )
@@ -55,10 +60,11 @@ class Optimum:
     system: System
 
 
-def refine(objective: Objective, theta: Tensor, problem: Problem | None) -> Optimum:
+def refine(objective: Objective, theta: Tensor, problem: Problem | None, rough: bool) -> Optimum:
     """The strict local minimiser at `theta`, or a `DerivativeError`.
 
-    A whitened `problem` lends its coordinates, outside whose span nothing moves.
+    A whitened `problem` lends its coordinates, outside whose span nothing moves. `rough`
+    allows a float32 Hessian, which pays where there are only a few solves to refine.
     """
     s = objective.statement
     if s.loss.kinked and s.loss.pieces(objective.y[:, :1]) is None:
@@ -68,7 +74,7 @@ def refine(objective: Objective, theta: Tensor, problem: Problem | None) -> Opti
         )
     errors = []
     try:
-        newton = _Newton(objective, theta, problem)
+        newton = _Newton(objective, theta, problem, rough)
         for reach in _REACHES[: None if newton.has_faces else 1]:
             try:
                 return newton.run(reach)
@@ -88,8 +94,10 @@ def most_dense(objective: Objective) -> int:
 
 
 class _Newton:
-    def __init__(self, objective: Objective, start: Tensor, problem: Problem | None) -> None:
-        self.objective, self.start, self.problem = objective, start, problem
+    def __init__(
+        self, objective: Objective, start: Tensor, problem: Problem | None, rough: bool
+    ) -> None:
+        self.objective, self.start, self.problem, self.rough = objective, start, problem, rough
         self.scale, self.shifts = objective.scale(start), objective.idle_shifts(start)
         self.units = functools.cache(lambda: objective.units(start, self.scale))
         self.has_faces = objective.statement.proximal or objective.loss.kinked
@@ -106,7 +114,9 @@ class _Newton:
                 self._check_hessian(conditions, residual)
             system = self._system(conditions, residual)
             right = torch.cat([residual.slope, residual.held]).detach()
-            move, change = system.solve(-right).split([len(theta), len(residual.held)])
+            move, change = system.solve(-right, refined=False).split(
+                [len(theta), len(residual.held)]
+            )
             theta, multipliers = theta + move, conditions.multipliers + change
             moved = self._length(system, move, right) / self.scale.length
             # Rounding may stop the steps early, and only a kink could mimic that.
@@ -133,16 +143,25 @@ class _Newton:
         return Conditions(self.objective, theta, self.scale, self.units, reach, forces, self.shifts)
 
     def _system(self, conditions: Conditions, residual: Residual) -> System:
-        frame: Frame
-        if self.problem is None:
-            frame = Scaled(self.units(), conditions.places, most_dense(self.objective))
-        else:
-            frame = self._whitened(self.problem, residual)
-        jacobian = residual.jacobian(len(conditions.places))
-        return System(frame, residual.hessian, conditions.places, jacobian, self.solve_tol)
+        places, problem = conditions.places, self.problem
+        jacobian = residual.jacobian(len(places))
+
+        def system(frame: Frame) -> System:
+            return System(frame, residual.hessian, places, jacobian, self.solve_tol)
+
+        if problem is None:
+            return system(Scaled(self.units(), places, most_dense(self.objective)))
+        assert problem.linear is not None
+        worthwhile = self.rough and problem.curvature_cost > _WORTH_FLOAT32
+        if worthwhile and problem.linear.suits_float32:
+            with contextlib.suppress(DerivativeError):
+                found = system(self._whitened(problem, residual, torch.float32))
+                if found.half is not None and found.half.square().sum() < _MOST_ROUGH_INVERSE:
+                    return found
+        return system(self._whitened(problem, residual, torch.float64))
 
     @torch.no_grad()
-    def _whitened(self, problem: Problem, residual: Residual) -> Whitened:
+    def _whitened(self, problem: Problem, residual: Residual, dtype: torch.dtype) -> Whitened:
         linear, layout = problem.linear, self.objective.hypothesis.layout
         assert linear is not None
         scores = residual.scores[None]
@@ -150,7 +169,7 @@ class _Newton:
             scores = linear.scores(linear.encode(layout.unflatten(residual.at[None])))
         axes = torch.eye(linear.size, dtype=scores.dtype, device=scores.device)
         basis = layout.flatten(linear.decode(axes), torch.float64)
-        return Whitened(basis, problem.curvature_at(scores)[0])
+        return Whitened(basis, problem.curvature_at(scores, dtype)[0], dtype == torch.float32)
 
     def _length(self, system: System, move: Tensor, right: Tensor) -> float:
         if self.problem is None:

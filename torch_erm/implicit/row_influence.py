@@ -106,7 +106,7 @@ def self_influence(
     with reopened("self_influence", result, data, weights, None, {}) as fitted:
         expansion = expand(fitted, damping)
         deletions = Deletions(expansion)
-        values = torch.cat([(step.slopes * step.change).sum(0) for step, _ in deletions])
+        values = torch.cat([(step.slopes * step.change).sum(0) for step in deletions])
     return RowValues.of(values, deletions.method, expansion.damping)
 
 
@@ -192,8 +192,8 @@ def _by_newton_steps(expansion: Expansion, target: _Target) -> tuple[Tensor, Ten
 
     values: list[Tensor] = []
     verdicts = []
-    for step, moves in deletions:
-        values += map(changes, moves.split(max(ENTRIES // (16 * entries), 1)))
+    for step in deletions:
+        values += map(changes, step.moves().split(max(ENTRIES // (16 * entries), 1)))
         verdicts.append(judged(expansion, step))
     losses, doubts, leverage = (torch.cat(part) for part in zip(*verdicts, strict=True))
     suspect = suspects(losses, doubts, leverage, weights)

@@ -16,6 +16,8 @@ class Frame:
     """Coordinates for the parameters that are not pinned, in which curvature is about 1."""
 
     size: int
+    rough = False
+    """Whether `matrix` has only float32 accuracy."""
 
     def expand(self, moves: Tensor) -> Tensor:
         """`(m, size)` to `(m, P)`."""
@@ -36,6 +38,7 @@ class Whitened(Frame):
 
     basis: Tensor
     curvature: Tensor
+    rough: bool
 
     def __post_init__(self) -> None:
         self.size = len(self.basis)
@@ -120,22 +123,26 @@ class System:
             moves - along
         )
 
-    def inverse(self, slopes: Tensor) -> Tensor:
+    def inverse(self, slopes: Tensor, refined: bool = True) -> Tensor:
         """`(m, P)`: the response to each force, within the constraints."""
         right = self.frame.reduce(slopes)
         if self.half is not None:
-            return self.frame.expand(right @ self.half.T @ self.half)
+            moves = self.frame.expand(right @ self.half.T @ self.half)
+            if self.frame.rough and refined:
+                # One round of refinement squares the error.
+                moves = moves + self.inverse(slopes - self.hessian(moves), refined=False)
+            return moves
         return self.frame.expand(conjugate_gradients(self.product, self.along(right), self.tol))
 
-    def solve(self, right: Tensor) -> Tensor:
+    def solve(self, right: Tensor, refined: bool = True) -> Tensor:
         """The move, followed by the multipliers."""
         count = len(self.pinned)
         slope, pins, equations = right.split([self.jacobian.shape[1], count, len(self.jacobian)])
         if len(slope) == len(right):
-            return self.inverse(slope[None])[0]
+            return self.inverse(slope[None], refined)[0]
         move = torch.zeros_like(slope).index_copy(0, self.pinned, pins)
         move = move + (equations - self.jacobian @ move) @ self.pseudoinverse
-        move = move + self.inverse(slope - self.hessian(move[None]))[0]
+        move = move + self.inverse(slope - self.hessian(move[None]), refined)[0]
         rest = slope - self.hessian(move[None])[0]
         multipliers = self.pseudoinverse @ rest
         return torch.cat([move, (rest - multipliers @ self.jacobian)[self.pinned], multipliers])

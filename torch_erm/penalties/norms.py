@@ -55,7 +55,8 @@ class ElasticNet(Penalty):
         return bound.replace(shares=(by_output[:, 0] / self.strength).nan_to_num(1.0))
 
     def cost(self, w: Tensor) -> Tensor:
-        return (w.abs() * self.l1.to(w) + w.square() * (self.l2.to(w) / 2)).sum(-1)
+        # The second derivative of abs() takes a slow path through torch's meta kernels.
+        return (w * (w.detach().sign() * self.l1.to(w) + w * (self.l2.to(w) / 2))).sum(-1)
 
     def nearest(self, w: Tensor, step: Tensor) -> Tensor:
         threshold = step * self.l1.to(w)
