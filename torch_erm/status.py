@@ -12,6 +12,8 @@ class Status(Enum):
     """No descent direction, to tolerance, in a problem that is not known to be convex."""
     BUDGET = "budget"
     """The steps ran out first."""
+    EARLY_STOPPED = "early stopped"
+    """The validation risk chose the weights, or a callback ended the fit."""
     STALLED = "stalled"
     """Rounding stopped the progress before the tolerance was met."""
     NO_MINIMISER = "no minimiser"

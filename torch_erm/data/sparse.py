@@ -49,7 +49,9 @@ class SparseRows:
                 torch.asarray(part, copy=None if part.flags.writeable else True)
                 for part in (csr.indptr, csr.indices, csr.data)
             ]
-        rows = cls(parts[0], parts[1], parts[2], matrix.shape[1])
+        # Narrow indices make products faster.
+        index = torch.int32 if max(*matrix.shape, len(parts[2])) < 2**31 else torch.int64
+        rows = cls(parts[0].to(index), parts[1].to(index), parts[2], matrix.shape[1])
         rows._check(name)
         return rows
 
@@ -91,6 +93,16 @@ class SparseRows:
         entries = (first - starts[:-1]).repeat_interleave(lengths)
         entries += torch.arange(len(entries), device=entries.device)
         return SparseRows(starts, self.columns[entries].long(), self.values[entries], self.width)
+
+    def with_values(self, values: Tensor) -> "SparseRows":
+        return SparseRows(self.starts, self.columns, values, self.width)
+
+    def transposed(self) -> "SparseRows":
+        order = self.columns.sort(stable=True).indices
+        lengths = torch.bincount(self.columns, minlength=self.width)
+        starts = torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).to(self.starts.dtype)
+        owners, values = (own.index_select(0, order) for own in (self.owners(), self.values))
+        return SparseRows(starts, owners, values, len(self))
 
     def coo(self, dtype: torch.dtype) -> Tensor:
         """The layout that autograd and `nn.Linear` support best."""

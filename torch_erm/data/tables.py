@@ -110,9 +110,9 @@ def _parse_cells(name: str, array: NDArray[Any], columns: Columns) -> NDArray[np
 
 
 def as_pair(name: str, data: Any) -> tuple[Any, Any]:
-    if not isinstance(data, tuple | list) or len(data) != 2:
-        raise TypeError(f"{name} must be a pair (x, y), not {type(data).__name__}")
-    return data[0], data[1]
+    from torch_erm.data import survey
+
+    return survey.as_pair(name, data)
 
 
 def same_rows(name: str, rows: int, other_name: str, other_rows: int) -> None:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torch_erm.problem.layout import Layout, Params
-from torch_erm.problem.model import Local, Model, take_rows
+from torch_erm.problem.model import Local, Model, Rows, take_rows
 from torch_erm.stacked import Stacked, times
 
 _ENTRIES_PER_BLOCK = 2**21
@@ -153,8 +153,18 @@ class ChainModel(Model):
         per_row = self.size * widths[-1] if curvature else sum(widths)
         return max(256, _ENTRIES_PER_BLOCK // (members * per_row))
 
-    def for_training(self, rows: Tensor | None) -> Self:
+    def on_rows(self, rows: Rows) -> Self:
+        if isinstance(rows, Tensor) and self.x.stride(1) == 1:
+            return self.replace(x=take_rows(self.x.mT, rows, 1).mT)
         return self.replace(x=take_rows(self.x, rows, 2))
+
+    def on_inputs(self, x: Tensor) -> Self:
+        x = x.mT if self.inputs is None else (x.mT - self.inputs.shift) / self.inputs.scale
+        return self.replace(x=x.to(self.dtype))
+
+    def for_minibatches(self) -> Self:
+        """Rows are gathered far faster where each one's features lie together."""
+        return self.replace(x=self.x.mT.contiguous().mT)
 
     def linearise(self, point: Tensor, rows: slice, curvature: bool) -> Local:
         params = self.layout.unflatten(point)

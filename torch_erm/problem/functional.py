@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from torch_erm.problem.layout import Layout, Params, load, named_tensors
-from torch_erm.problem.model import Local, Model, take_rows
-from torch_erm.problem.modules import activations_per_row, rows_per_pass, snapshot
+from torch_erm.problem.model import Local, Model, Rows, take_rows
+from torch_erm.problem.modules import RowCost, row_cost, rows_per_pass, snapshot
 
 _JACOBIAN_ENTRIES = 2**23
 _PROBE_ROWS = 5
@@ -37,10 +37,12 @@ class FunctionalModel(Model):
     statistics: Params
     layout: Layout
     dtype: torch.dtype
-    row_cost: int
+    cost: RowCost
     vectorised: bool = False
     has_curvature: bool = False
     training: bool = False
+    precision: torch.dtype | None = None
+    """The dtype of `torch.autocast` in training passes."""
 
     @classmethod
     def of(
@@ -54,9 +56,7 @@ class FunctionalModel(Model):
     ) -> "FunctionalModel":
         evaluated = _Private(module)
         trained = evaluated if trainee is module else _Private(trainee)
-        return cls(
-            evaluated, trained, x, statistics, layout, dtype, activations_per_row(module, x[0])
-        )
+        return cls(evaluated, trained, x, statistics, layout, dtype, row_cost(module, x[0]))
 
     def __post_init__(self) -> None:
         self.size, self.normalised = self.layout.size, False
@@ -92,6 +92,10 @@ class FunctionalModel(Model):
             able = able.replace(has_curvature=able.vectorised and curvature and agrees(True))
         return able
 
+    @property
+    def multiplications(self) -> int:
+        return self.cost.multiplications
+
     def encode(self, params: Params) -> Tensor:
         return self.layout.flatten(params, self.dtype)
 
@@ -103,11 +107,17 @@ class FunctionalModel(Model):
             # Splitting a batch would change BatchNorm's statistics.
             return self.x.shape[1]
         if curvature:
-            return max(16, _JACOBIAN_ENTRIES // (members * (self.size + self.row_cost)))
-        return rows_per_pass(members * self.row_cost)
+            return max(16, _JACOBIAN_ENTRIES // (members * (self.size + self.cost.activations)))
+        return rows_per_pass(members * self.cost.activations)
 
-    def for_training(self, rows: Tensor | None) -> Self:
-        differs = self.trained is not self.evaluated
+    def on_rows(self, rows: Rows) -> Self:
+        return self.replace(x=take_rows(self.x, rows, 1))
+
+    def on_inputs(self, x: Tensor) -> Self:
+        return self.replace(x=x.to(self.x.dtype))
+
+    def for_training(self, rows: Rows) -> Self:
+        differs = self.trained is not self.evaluated or self.precision is not None
         return self.replace(x=take_rows(self.x, rows, 1), training=differs)
 
     @property
@@ -117,6 +127,11 @@ class FunctionalModel(Model):
     @property
     def _private(self) -> _Private:
         return self.trained if self.training else self.evaluated
+
+    def _autocast(self) -> contextlib.AbstractContextManager[object]:
+        if self.precision is None or not self.training:
+            return contextlib.nullcontext()
+        return torch.autocast(self.x.device.type, self.precision, cache_enabled=False)
 
     def _call(self, params: Params, x: Tensor) -> Tensor:
         return torch.func.functional_call(self._private.module, params, (x,)).reshape(len(x), -1)
@@ -154,11 +169,13 @@ class FunctionalModel(Model):
             params = self._private.tensors
             load(params, self.layout.unflatten(point) | statistics)
             leaves = [params[name] for name in self.layout.trainable]
-            outputs = self._private.module(x[0]).reshape(1, x.shape[1], -1)
+            with self._autocast():
+                outputs = self._private.module(x[0]).reshape(1, x.shape[1], -1)
         else:
             params, leaves = self._stacked_tensors(point, statistics)
             call = torch.vmap(self._call, (0, None if len(x) == 1 else 0), randomness="different")
-            outputs = call(params, x[0] if len(x) == 1 else x)
+            with self._autocast():
+                outputs = call(params, x[0] if len(x) == 1 else x)
         if self.training and self.layout.buffers:
             stored = self.layout.unflatten(point)
             for name in self.layout.buffers:

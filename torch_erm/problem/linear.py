@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from torch_erm.problem.design import (
     weighted_gram,
 )
 from torch_erm.problem.layout import Params
-from torch_erm.problem.model import Local, Model, take_rows
+from torch_erm.problem.model import Local, Model, Rows, take_rows
 from torch_erm.problem.whitening import Norm, Whitening
 from torch_erm.stacked import times
 
@@ -41,6 +42,7 @@ class LinearModel(Model):
     penalty_root: Tensor | None = None
     scales: Tensor | None = None
     """`(B, 1, width)`."""
+    sparse: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         self.rank = self.design.width if self.deferred is None else self.deferred.shape[2]
@@ -134,6 +136,19 @@ class LinearModel(Model):
         found = torch.linalg.solve_ex(gram, times(both, unit).mT).result.mT
         return (found / lengths).nan_to_num(0.0, 0.0, 0.0).flatten(1)
 
+    def on_rows(self, rows: Rows) -> Self:
+        return self.replace(design=self.design.replace(x=take_rows(self.design.x, rows, 1)))
+
+    def on_inputs(self, x: Tensor) -> Self:
+        if self.whitened is not None:
+            basis = self.whitened.basis
+        else:
+            assert self.scales is not None
+            basis = torch.diag_embed(self.scales[:, 0])
+        # Passing the scratch memory on spares each chunk the cost of fresh pages.
+        design = Design(x, self.names[1] is not None, self.shift, scratch=self.design.scratch)
+        return self.replace(design=design, deferred=basis)
+
     def rows_per_block(self, members: int, curvature: bool) -> int:
         return self.design.block_rows(
             members * self.outputs**2 if curvature else len(self.design.x)
@@ -144,8 +159,15 @@ class LinearModel(Model):
         return Local(
             features.scores(self._to_design(point)),
             lambda slopes: self._from_design(features.adjoint(slopes)),
-            lambda h: self._congruent(self._gram(h, self.design.block(rows, torch.float64))),
+            lambda h: self._block_curvature(h, rows),
         )
+
+    def _block_curvature(self, curvatures: Tensor, rows: slice) -> Tensor:
+        return self._congruent(self._gram(curvatures, self.design.block(rows, torch.float64)))
+
+    def curvature_diagonal(self, curvatures: Tensor) -> Tensor:
+        """`(B, P)`: the diagonal of `uncoupled_curvature`."""
+        return self.uncoupled_curvature(curvatures).diagonal(dim1=1, dim2=2)
 
     def scores(self, point: Tensor) -> Tensor:
         """`(B, k, n)` outputs on all rows."""

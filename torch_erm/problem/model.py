@@ -9,6 +9,9 @@ from torch import Tensor
 from torch_erm.problem.layout import Layout, Params
 from torch_erm.stacked import Stacked
 
+Rows = Tensor | slice | None
+"""`(B or 1, m)` indices, a stretch, or all rows."""
+
 
 class Local(NamedTuple):
     """The outputs on a block of rows, and their derivatives in the solver's coordinates."""
@@ -48,10 +51,16 @@ class Model(Stacked):
     dtype: torch.dtype
     vectorised = True
     """Whether `linearise` takes several points at once."""
+    training = False
     has_curvature: bool
     """Whether `linearise` can give Gauss-Newton curvature."""
     normalised: bool
     """Whether all coordinates have about the same effect on the outputs."""
+
+    @property
+    def multiplications(self) -> int:
+        """Roughly what a forward pass needs for one row."""
+        return self.size
 
     def encode(self, params: Params) -> Tensor:
         raise NotImplementedError
@@ -77,15 +86,27 @@ class Model(Stacked):
     def linearise(self, point: Tensor, rows: slice, curvature: bool) -> Local:
         raise NotImplementedError
 
-    def for_training(self, rows: Tensor | None) -> Self:
-        """The model in training mode, on the rows `(B or 1, m)` or on all."""
+    def on_rows(self, rows: Rows) -> Self:
         raise NotImplementedError
 
+    def on_inputs(self, x: Tensor) -> Self:
+        """The same coordinates on other rows: `(1, n, ...)` inputs, or a chain's features."""
+        raise NotImplementedError
 
-def take_rows(data: Tensor, rows: Tensor | None, axis: int) -> Tensor:
-    """Index an axis of `(B or 1, ...)` data by `(B or 1, m)` rows."""
+    def for_minibatches(self) -> Self:
+        return self
+
+    def for_training(self, rows: Rows) -> Self:
+        """The model on some rows, in training mode."""
+        return self.on_rows(rows)
+
+
+def take_rows(data: Tensor, rows: Rows, axis: int) -> Tensor:
+    """Index an axis of `(B or 1, ...)` data."""
     if rows is None:
         return data
+    if isinstance(rows, slice):
+        return data.narrow(axis, rows.start, rows.stop - rows.start)
     if len(rows) == 1:
         return data.index_select(axis, rows[0])
     owner = torch.arange(len(data), device=data.device)[:, None]

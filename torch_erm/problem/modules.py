@@ -76,6 +76,8 @@ def rows_per_pass(entries_per_row: int) -> int:
 class RowCost(NamedTuple):
     activations: int
     multiplications: int
+    shares_weights: bool = False
+    """Whether some trainable weight is used at several positions of a sequence or an image."""
 
 
 def row_cost(module: nn.Module, x: Tensor) -> RowCost:
@@ -84,26 +86,28 @@ def row_cost(module: nn.Module, x: Tensor) -> RowCost:
     if x.dim() <= 2 and x.is_floating_point() and all(p.dim() == 2 for p in matrices):
         widths = math.prod(x.shape[1:]) + sum(max(p.shape) for p in matrices)
         return RowCost(widths, sum(p.numel() for p in matrices))
-    rows, totals = x[:2], [0, 0]
+    rows, totals = x[:2], [0, 0, False]
 
     def count(layer: nn.Module, args: Any, output: Any) -> None:
         output = output[0] if isinstance(output, tuple) else output
         if not isinstance(output, Tensor) or output.dim() < 2 or output.is_nested:
             return
         totals[0] += output.numel()
-        if args and isinstance(args[0], Tensor) and args[0].is_sparse:
+        if args and isinstance(args[0], Tensor) and args[0].layout is not torch.strided:
             totals[1] += args[0]._nnz() * output.shape[-1]
         elif not isinstance(layer, nn.Embedding | nn.EmbeddingBag):
-            # A layer uses its weights once at each position of a sequence or an image.
             for weight in layer.parameters(recurse=False):
                 positions = output.numel() // output.shape[1 if weight.dim() > 2 else -1]
                 totals[1] += weight.numel() * positions
+                totals[2] |= weight.requires_grad and weight.dim() > 1 and positions > len(rows)
 
     with contextlib.ExitStack() as stack, eval_mode(module), torch.no_grad():
         for layer in module.modules():
             stack.enter_context(layer.register_forward_hook(count))
         module(rows.to(float_dtype(module)) if rows.is_floating_point() else rows)
-    return RowCost(math.prod(x.shape[1:]) + totals[0] // len(rows), totals[1] // len(rows))
+    return RowCost(
+        math.prod(x.shape[1:]) + totals[0] // len(rows), totals[1] // len(rows), bool(totals[2])
+    )
 
 
 def activations_per_row(module: nn.Module, x: Tensor) -> int:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar, cast
 
@@ -14,7 +14,7 @@ from torch_erm.problem.coefficients import Ridge, Term
 from torch_erm.problem.design import row_blocks
 from torch_erm.problem.layout import Params
 from torch_erm.problem.linear import LinearModel
-from torch_erm.problem.model import Local, Model, take_rows
+from torch_erm.problem.model import Local, Model, Rows, take_rows
 from torch_erm.stacked import Stacked, dot
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -62,10 +62,30 @@ class Problem(Stacked):
     convex: bool
     stochastic: bool
     compiled: bool = False
+    excerpt: "Problem | None" = None
+    """The problem on a few rows, where a look at all of them would cost as much as an epoch."""
 
     @property
     def rows(self) -> int:
         return self.weights.shape[1]
+
+    @property
+    def total_rows(self) -> int:
+        return self.rows
+
+    @property
+    def lightest(self) -> Tensor:
+        """`(B,)`: the least weight that is not zero."""
+        return torch.where(self.weights > 0, self.weights, 1.0).amin(1)
+
+    @property
+    def own_batches(self) -> bool:
+        """Whether the data come in minibatches that the user chose."""
+        return False
+
+    def undivided(self) -> "Problem | None":
+        """The problem with all of its rows at hand, which a stream's never are."""
+        return self
 
     @property
     def linear(self) -> LinearModel | None:
@@ -84,7 +104,7 @@ class Problem(Stacked):
     @property
     def curvature_cost(self) -> float:
         """Multiplications for one curvature matrix."""
-        return self.rows * (1 if self.linear else self.outputs) * self.model.size**2
+        return self.total_rows * (1 if self.linear else self.outputs) * self.model.size**2
 
     def _blocks(self, point: Tensor, curvature: bool) -> list[slice]:
         return list(row_blocks(self.rows, self.model.rows_per_block(len(point), curvature)))
@@ -102,10 +122,24 @@ class Problem(Stacked):
         if not self.model.vectorised and len(point) > 1:
             parts = [own.evaluate(row, curvature) for own, row in self._one_by_one(point)]
             return Evaluation.joined(parts)
-        function = _compiled(Problem._evaluate) if self.compiled else Problem._evaluate
+        risk, size, exposure, gradient, *matrix = self.risk_terms(point, curvature, scores)
+        objective = risk
+        if self.ridge is not None:
+            penalty, pull = self.ridge.value_and_gradient(point)
+            objective, size, gradient = risk + penalty, size + penalty, gradient + pull
+            if curvature:
+                self.ridge.add_curvature(matrix[0])
+        noise = (size + exposure) * (2 * torch.finfo(point.dtype).eps)
+        return Evaluation(
+            point, objective, risk, size, noise, gradient, matrix[0] if matrix else None, scores
+        )
+
+    def risk_terms(self, point: Tensor, curvature: bool, scores: Tensor | None) -> list[Tensor]:
+        """Sums over rows: the risk, its size, its exposure to rounding, and its derivatives."""
+        function = _compiled(Problem._risk_terms) if self.compiled else Problem._risk_terms
         return function(self, point, curvature, scores)
 
-    def _evaluate(self, point: Tensor, curvature: bool, scores: Tensor | None) -> Evaluation:
+    def _risk_terms(self, point: Tensor, curvature: bool, scores: Tensor | None) -> list[Tensor]:
         totals: list[Tensor] = []
         for rows in self._blocks(point, curvature) if scores is None else [slice(None)]:
             if scores is None:
@@ -124,17 +158,7 @@ class Problem(Stacked):
                     local.gauss_newton(self.loss.curvatures(u, y) * weights[:, None, None])
                 )
             totals = [a + b for a, b in zip(totals, parts, strict=True)] if totals else parts
-        risk, size, exposure, gradient, *matrix = totals
-        objective = risk
-        if self.ridge is not None:
-            penalty, pull = self.ridge.value_and_gradient(point)
-            objective, size, gradient = risk + penalty, size + penalty, gradient + pull
-            if curvature:
-                self.ridge.add_curvature(matrix[0])
-        noise = (size + exposure) * (2 * torch.finfo(point.dtype).eps)
-        return Evaluation(
-            point, objective, risk, size, noise, gradient, matrix[0] if matrix else None, scores
-        )
+        return totals
 
     def absorbed(self) -> "Problem":
         """The same minimum without `terms`, for solvers that cope with kinks."""
@@ -161,11 +185,19 @@ class Problem(Stacked):
         """A subgradient of the whole objective."""
         if not self.model.vectorised and len(point) > 1:
             return torch.cat([own.gradient(row) for own, row in self._one_by_one(point)])
-        smooth = (_compiled(Problem._gradient) if self.compiled else Problem._gradient)(self, point)
-        return smooth if self.penalty is None else smooth + self.penalty.subgradient(point)
+        return self.with_penalty_slopes(point, self.risk_gradient(point))
 
-    def _gradient(self, point: Tensor) -> Tensor:
-        total = None if self.ridge is None else self.ridge.value_and_gradient(point)[1]
+    def with_penalty_slopes(self, point: Tensor, gradient: Tensor) -> Tensor:
+        if self.ridge is not None:
+            gradient = gradient + self.ridge.value_and_gradient(point)[1]
+        return gradient if self.penalty is None else gradient + self.penalty.subgradient(point)
+
+    def risk_gradient(self, point: Tensor) -> Tensor:
+        function = _compiled(Problem._risk_gradient) if self.compiled else Problem._risk_gradient
+        return function(self, point)
+
+    def _risk_gradient(self, point: Tensor) -> Tensor:
+        total = None
         for rows in self._blocks(point, False):
             local = self.model.linearise(point, rows, False)
             slopes = self.loss.slopes(local.outputs, self.targets[..., rows])
@@ -176,6 +208,12 @@ class Problem(Stacked):
 
     def curvature_at(self, scores: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
         """A linear problem's Hessian where its outputs are `scores`, multiplied in `dtype`."""
+        matrix = self.risk_curvature(scores, dtype)
+        if self.ridge is not None:
+            self.ridge.add_curvature(matrix)
+        return matrix
+
+    def risk_curvature(self, scores: Tensor, dtype: torch.dtype) -> Tensor:
         assert self.linear is not None
         members = len(scores)
         if self.loss.quadratic and len(self.weights) == len(self.linear.design.x) == 1:
@@ -185,12 +223,18 @@ class Problem(Stacked):
             own = self.loss.curvatures(scores[..., rows], self.targets[: len(scores), :, rows])
             return own * self.weights[:, None, None, rows]
 
-        matrix = (
-            self.linear.curvature(of_rows, len(scores), dtype).expand(members, -1, -1).contiguous()
-        )
-        if self.ridge is not None:
-            self.ridge.add_curvature(matrix)
-        return matrix
+        matrix = self.linear.curvature(of_rows, len(scores), dtype)
+        return matrix.expand(members, -1, -1).contiguous()
+
+    def ridge_diagonal(self, like: Tensor) -> Tensor:
+        """The Hessian of a ridge whose coefficients are scaled coordinates."""
+        ones = torch.ones_like(like)
+        return 0 * ones if self.ridge is None else self.ridge.value_and_gradient(ones)[1]
+
+    def reach(self, step: Tensor) -> Tensor:
+        """`(B,)`: the most that a step moves any score of a linear problem."""
+        assert self.linear is not None
+        return (self.linear.scores(step).abs() * (self.weights > 0)[:, None]).amax((1, 2))
 
     def mean_metric(self, at: Evaluation) -> Tensor:
         """`(B,)`: an estimate of the mean diagonal of `metric`, from one backward pass."""
@@ -229,14 +273,37 @@ class Problem(Stacked):
             self.ridge.add_curvature(matrix)
         return matrix
 
-    def for_training(self, rows: Tensor | None = None) -> Self:
-        """The problem in training mode. On a minibatch of rows its gradient is unbiased."""
-        scale = 1 if rows is None else self.rows / rows.shape[1]
+    def on_rows(self, rows: Rows, training: bool = False) -> "Problem":
+        """These rows' part of the objective, or their mean in training mode."""
+        weights = take_rows(self.weights, rows, 1)
         return self.replace(
-            model=self.model.for_training(rows),
+            model=self.model.for_training(rows) if training else self.model.on_rows(rows),
             targets=take_rows(self.targets, rows, 2),
-            weights=take_rows(self.weights, rows, 1) * scale,
+            weights=weights * (self.rows / weights.shape[1]) if training else weights,
+            excerpt=None,
         )
+
+    def for_training(self, rows: Rows = None) -> "Problem":
+        """The problem in training mode. On a minibatch of rows its gradient is unbiased."""
+        return self.on_rows(rows, training=True)
+
+    def scaled(self, factor: Tensor | float) -> "Problem":
+        """The problem with its risk multiplied by `factor`."""
+        return self.replace(weights=self.weights * factor)
+
+    def shuffled(self, generators: Sequence[torch.Generator]) -> Tensor:
+        """What fixes the order of one epoch, for each generator."""
+        orders = [torch.randperm(self.rows, generator=generator) for generator in generators]
+        return torch.stack(orders).to(self.weights.device)
+
+    def minibatches(self, size: int | None, orders: Tensor, skip: int) -> Iterator["Problem"]:
+        """One epoch in training mode, less its first `skip` batches."""
+        assert size is not None
+        batches = list(orders.split(size, 1))
+        if self.stochastic and size > 1 and batches[-1].shape[1] == 1:
+            # BatchNorm cannot train on one row.
+            batches[-2:] = [torch.cat(batches[-2:], 1)]
+        return map(self.for_training, batches[skip:])
 
     def value(self, point: Tensor, scores: Tensor | None = None) -> Evaluation:
         """A linear problem's objective alone. The gradient's place holds zeros."""
@@ -291,7 +358,7 @@ class Problem(Stacked):
             return self.evaluate(point)
         if self.loss.shift_invariant and not self.terms:
             point = self.linear.without_common_shift(point)
-        some = slice(_ROWS_TO_JUDGE_A_START)
+        some = slice(None if self.linear.sparse else _ROWS_TO_JUDGE_A_START)
         scores, y = self.linear.linearise(point, some, False).outputs, self.targets[..., some]
         change = self.loss.values(scores, y) - self.loss.values(
             torch.zeros_like(scores[: len(y)]), y
@@ -323,7 +390,7 @@ class Problem(Stacked):
         """
         if self.terms or self.loss.attains_minimum or self.loss.range[0] != 0:
             return None
-        level = 1e-3 * torch.where(self.weights > 0, self.weights, 1.0).amin(1)
+        level = 1e-3 * self.lightest
         return level if self.ridge is None else level * (self.ridge.strength == 0)
 
 

@@ -10,6 +10,8 @@ class Record(NamedTuple):
     train: dict[str, float]
     """The mean of the loss and of each metric, by name."""
     test: dict[str, float] | None
+    validation: float | None = None
+    """The risk on the validation rows."""
 
     def row(self, loss: str) -> dict[str, float]:
         """Flat columns, in which the risk under `loss` has the plain names."""
@@ -21,4 +23,6 @@ class Record(NamedTuple):
                 row[f"test_{label}"] = self.test[name]
         if self.test is not None:
             row["gap"] = self.test[loss] - self.train[loss]
+        if self.validation is not None:
+            row["validation_risk"] = self.validation
         return row

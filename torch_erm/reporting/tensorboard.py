@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import re
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol, Self
@@ -54,17 +56,49 @@ def _reserve(directory: Path) -> bool:
     return True
 
 
+def _reclaim(wanted: str | os.PathLike[str], used: Path, token: str) -> Path | None:
+    """Clear the folder of an interrupted run, if it belongs to `wanted` and to that run alone."""
+    base = Path(wanted).expanduser()
+    files = list(used.glob("*/*tfevents*"))
+    if not files or not all(file.name.endswith(token) for file in files):
+        return None
+    if used.parent == base.resolve():
+        directory = base / used.name
+    elif used.parent == base.resolve().parent and re.fullmatch(
+        rf"{re.escape(base.resolve().name)}(-\d+)?", used.name
+    ):
+        directory = base if used == base.resolve() else used
+    else:
+        return None
+    for file in files:
+        file.unlink()
+    return directory
+
+
 class RunLog:
-    def __init__(self, log_dir: str | os.PathLike[str], has_test: bool) -> None:
+    def __init__(
+        self,
+        log_dir: str | os.PathLike[str],
+        has_test: bool,
+        has_validation: bool = False,
+        earlier: tuple[str, str] | None = None,
+    ) -> None:
+        """`earlier` is the `mark` of a run that this one continues, and logs again from step 0."""
         # TensorBoard is imported late, so that fits without logs do not wait for it.
         from torch.utils.tensorboard import SummaryWriter
 
-        self.directory = claim_directory(log_dir)
+        reclaimed = earlier and _reclaim(log_dir, Path(earlier[0]), earlier[1])
+        self.directory = reclaimed or claim_directory(log_dir)
+        token = earlier[1] if earlier else f".{uuid.uuid4().hex[:12]}"
+        self.mark = str(self.directory.resolve()), token
         self.writers = {
             name: SummaryWriter(
-                str(self.directory / name), max_queue=1000, flush_secs=_FLUSH_SECONDS
+                str(self.directory / name),
+                max_queue=1000,
+                flush_secs=_FLUSH_SECONDS,
+                filename_suffix=token,
             )
-            for name in ("train", "test")[: 1 + has_test]
+            for name in ["train"] + ["test"] * has_test + ["validation"] * has_validation
         }
 
     def describe(self, hyperparameters: Mapping[str, Any]) -> None:
@@ -89,6 +123,9 @@ class RunLog:
 
     def write(self, record: Record) -> None:
         self.write_risks(record.step, record.train, record.test)
+        if record.validation is not None:
+            tag = f"risk/{next(iter(record.train))}"
+            self.writers["validation"].add_scalar(tag, record.validation, record.step)
         self.writers["train"].add_scalar("solver/objective", record.objective, record.step)
         self.writers["train"].add_scalar("solver/residual", record.residual, record.step)
 

@@ -9,6 +9,7 @@ from torch_erm.solvers.lbfgs import LBFGS
 from torch_erm.solvers.least_squares import LeastSquares
 from torch_erm.solvers.levenberg_marquardt import LevenbergMarquardt
 from torch_erm.solvers.newton import Newton
+from torch_erm.solvers.newton_cg import NewtonCG
 from torch_erm.solvers.projected import ProjectedGradient, ProjectedSGD
 from torch_erm.solvers.proximal_gradient import ProximalGradient
 from torch_erm.solvers.working_set import WorkingSet
@@ -22,6 +23,7 @@ __all__ = [
     "LeastSquares",
     "LevenbergMarquardt",
     "Newton",
+    "NewtonCG",
     "ProjectedGradient",
     "ProjectedSGD",
     "ProximalGradient",

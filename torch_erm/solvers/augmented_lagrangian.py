@@ -13,8 +13,17 @@ from torch import Tensor
 from torch_erm.losses import Target
 from torch_erm.problem.coefficients import Term
 from torch_erm.problem.problem import Problem
-from torch_erm.solvers.base import Solver, State, Tolerance, needs_curvature, needs_linear
+from torch_erm.solvers.base import (
+    Solver,
+    State,
+    Tolerance,
+    needs_curvature,
+    needs_linear,
+    needs_rows,
+    needs_sparse,
+)
 from torch_erm.solvers.composite import first_order_gap, relative_gap
+from torch_erm.solvers.conjugate_gradients import newton_direction, preconditioner_for
 from torch_erm.solvers.line_search import zero_of_slope
 from torch_erm.solvers.linear_algebra import damped_cholesky, diagonal, solve
 from torch_erm.stacked import Stacked, dot, per_member
@@ -69,16 +78,19 @@ class AugmentedLagrangian(Solver[LagrangianState]):
 
     proximal: ClassVar[bool] = True
     descends: ClassVar[bool] = False
+    holds_rows: ClassVar[bool] = True
 
     def objection(self, problem: Problem) -> str | None:
-        if not problem.terms:
-            return "a constraint or a non-smooth penalty"
+        if not problem.terms and not _has_arms(problem):
+            return "a constraint, a non-smooth penalty, or a loss with straight arms"
         if problem.loss.kinked and not _has_arms(problem):
             return "a convex loss"
-        return needs_linear(problem) or needs_curvature(problem)
+        if _matrix_free(problem) and all(term.regulariser.separable for term in problem.terms):
+            return None
+        return needs_linear(problem) or needs_rows(problem) or needs_curvature(problem)
 
     def tolerance(self, problem: Problem) -> Tolerance:
-        return Tolerance(1e-9, 1e-6)
+        return Tolerance(1e-6, 1e-5) if _matrix_free(problem) else Tolerance(1e-9, 1e-6)
 
     def default_steps(self, problem: Problem) -> int:
         return 3000
@@ -171,6 +183,10 @@ def _has_arms(problem: Problem) -> bool:
     return problem.loss.pieces(problem.targets[..., :1]) is not None
 
 
+def _matrix_free(problem: Problem) -> bool:
+    return not needs_sparse(problem) and not problem.dense
+
+
 def _either(mask: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return torch.where(per_member(mask, a), a, b)
 
@@ -244,29 +260,66 @@ def _lagrangian(
     return total if problem.ridge is None else total + problem.ridge.value_and_gradient(point)[0]
 
 
-def _curvature(
-    problem: Problem, envelopes: Envelopes, scores: Tensor, values: list[Tensor]
-) -> Tensor:
-    assert problem.linear is not None
+def _arm_curvatures(problem: Problem, envelopes: Envelopes, scores: Tensor) -> Tensor | None:
+    """`(B, k, n)`, for a loss with straight arms."""
     if (pieces := problem.loss.pieces(problem.targets)) is None:
+        return None
+    duals, rate = _unclamped_duals(problem, envelopes, scores)
+    return ((duals > pieces.low) & (duals < pieces.high)) * rate * problem.weights[:, None]
+
+
+def _term_curvatures(
+    problem: Problem, envelopes: Envelopes, values: list[Tensor], point: Tensor
+) -> tuple[Tensor, list[Tensor]]:
+    """The envelopes' curvature: a diagonal, and matrices for the terms that couple coordinates."""
+    own, matrices = torch.zeros_like(point), []
+    for index, (term, value) in enumerate(zip(problem.terms, values, strict=True)):
+        step, coefficients = envelopes.step(index), term.coefficients
+        kept = term.regulariser.jacobian(value + step * envelopes.multipliers[index], step)
+        if kept.dim() == 2 and coefficients.diagonal:
+            own += coefficients.adjoint(
+                (1 - kept) / step * coefficients.apply(torch.ones_like(point))
+            )
+            continue
+        rows = coefficients.dense(point)
+        removed = rows - (kept[..., None] * rows if kept.dim() == 2 else kept @ rows)
+        matrices.append(rows.mT @ (removed / step[..., None]))
+    return own, matrices
+
+
+def _direction(
+    problem: Problem,
+    envelopes: Envelopes,
+    point: Tensor,
+    scores: Tensor,
+    values: list[Tensor],
+    gradient: Tensor,
+) -> Tensor:
+    model, arms = problem.linear, _arm_curvatures(problem, envelopes, scores)
+    assert model is not None
+    own, matrices = _term_curvatures(problem, envelopes, values, point)
+    # Straight arms leave directions without curvature. This keeps steps along them finite.
+    distance = point.norm(dim=1).clamp(min=1e-100)
+    floor = (1e-2 * gradient.norm(dim=1) / distance).minimum(1e-3 * envelopes.curvature)[:, None]
+    if _matrix_free(problem):
+        if arms is None:
+            full = problem.loss.curvatures(scores, problem.targets) * problem.weights[:, None, None]
+        else:
+            full = torch.diag_embed(arms.mT, dim1=1, dim2=2)
+        extra = own + problem.ridge_diagonal(point)
+        extra = torch.where(extra > 0, extra, floor)
+        shape = preconditioner_for(model, full.diagonal(dim1=1, dim2=2).mT, extra)
+        return newton_direction(model, full, extra, gradient, shape, 0.1)[0]
+    if arms is None:
         matrix = problem.curvature_at(scores)
     else:
-        duals, rate = _unclamped_duals(problem, envelopes, scores)
-        between = (duals > pieces.low) & (duals < pieces.high)
-        matrix = problem.linear.uncoupled_curvature(between * rate * problem.weights[:, None])
+        matrix = model.uncoupled_curvature(arms)
         if problem.ridge is not None:
             problem.ridge.add_curvature(matrix)
-    for index, (term, own) in enumerate(zip(problem.terms, values, strict=True)):
-        step, coefficients = envelopes.step(index), term.coefficients
-        kept = term.regulariser.jacobian(own + step * envelopes.multipliers[index], step)
-        if kept.dim() == 2 and coefficients.diagonal:
-            factors = coefficients.apply(torch.ones_like(matrix[:, 0]))
-            diagonal(matrix).add_(coefficients.adjoint((1 - kept) / step * factors))
-            continue
-        rows = coefficients.dense(matrix)
-        removed = rows - (kept[..., None] * rows if kept.dim() == 2 else kept @ rows)
-        matrix = matrix + rows.mT @ (removed / step[..., None])
-    return matrix
+    diagonal(matrix).add_(own)
+    matrix = sum(matrices, matrix)
+    damping = floor + 1e-14 * diagonal(matrix).abs() + 1e-200
+    return -solve(damped_cholesky(matrix, damping), gradient)
 
 
 def _newton_step(problem: Problem, envelopes: Envelopes, point: Tensor) -> Tensor:
@@ -274,17 +327,11 @@ def _newton_step(problem: Problem, envelopes: Envelopes, point: Tensor) -> Tenso
     assert model is not None
     scores, values = model.scores(point), [term.coefficients.apply(point) for term in problem.terms]
     gradient = _gradient(problem, point, _forces(problem, envelopes, scores, values))
-    matrix = _curvature(problem, envelopes, scores, values)
-    # Straight arms leave directions without curvature. This keeps steps along them finite.
-    distance = point.norm(dim=1).clamp(min=1e-100)
-    floor = (1e-2 * gradient.norm(dim=1) / distance).minimum(1e-3 * envelopes.curvature)
-    damping = floor[:, None] + 1e-14 * diagonal(matrix).abs() + 1e-200
-    direction = -solve(damped_cholesky(matrix, damping), gradient)
-
+    direction = _direction(problem, envelopes, point, scores, values, gradient)
     score_rate = model.scores(direction)
     weighted_rate = score_rate * problem.weights[:, None]
     rates = [term.coefficients.apply(direction) for term in problem.terms]
-    ridge_slope = ridge_rate = torch.zeros_like(floor)
+    ridge_slope = ridge_rate = torch.zeros_like(point[:, 0])
     if problem.ridge is not None:
         ridge_slope = dot(problem.ridge.value_and_gradient(point)[1], direction)
         ridge_rate = 2 * problem.ridge.value_and_gradient(direction)[0]

@@ -19,6 +19,10 @@ class State(Stacked):
     """Distance from optimality, without units. The driver compares it with the tolerance."""
     stalled: Tensor | None = None
     """This method can get no further."""
+    midway: bool = False
+    """Whether a long leap has paused, so that `at` is out of date."""
+    fault: str | None = None
+    """Where a lone problem first met a number that is not finite."""
     unbounded: Tensor | None = None
     """The objective falls for ever along some ray."""
 
@@ -40,8 +44,17 @@ class Solver(Generic[S]):
     descends: ClassVar[bool] = True
     """Whether every step lowers the objective, so that hopeless restarts can be dropped."""
 
+    holds_rows: ClassVar[bool] = False
+    """Whether the state has numbers for each row, so that the rows cannot be streamed or split."""
+    resumable: ClassVar[bool] = True
+    """Whether a checkpoint can hold the state. If not, a resumed fit runs this solver again."""
     exact: ClassVar[bool] = False
     """Whether it finds the global minimum even of a problem that is not convex."""
+
+    batch_size: int | None = None
+    """Rows per update, for a method that takes minibatches."""
+    precision: torch.dtype | None = None
+    """The dtype for `torch.autocast`."""
 
     def objection(self, problem: Problem) -> str | None:
         """What the problem lacks for this solver, if anything."""
@@ -73,6 +86,10 @@ class Solver(Generic[S]):
         """Take up to `most` steps, and say how many. Cheap steps need not all be judged."""
         return self.step(problem, state), 1
 
+    def settle(self, problem: Problem, state: S) -> S:
+        """A `midway` state, evaluated where it stands."""
+        raise NotImplementedError
+
     def for_members(self, members: Tensor) -> Self:
         """The solver with the settings of these fits, where they differ between fits."""
         return self
@@ -93,6 +110,14 @@ class Solver(Generic[S]):
 
 def needs_linear(problem: Problem) -> str | None:
     return None if problem.linear else "a model that is linear in its parameters"
+
+
+def needs_rows(problem: Problem) -> str | None:
+    return "data that fit in memory" if problem.undivided() is None else None
+
+
+def needs_sparse(problem: Problem) -> str | None:
+    return None if problem.linear and problem.linear.sparse else "a linear layer on sparse rows"
 
 
 def needs_curvature(problem: Problem) -> str | None:

@@ -11,7 +11,10 @@ _LENGTHS = (1.0, 0.3, 0.05)
 
 
 def applies_to(problem: Problem) -> bool:
-    return problem.convex and problem.outputs == 1 and problem.terms[0].regulariser.separable
+    dense = problem.linear is not None and not problem.linear.sparse
+    return (
+        dense and problem.convex and problem.outputs == 1 and problem.terms[0].regulariser.separable
+    )
 
 
 def face_step(
@@ -26,10 +29,8 @@ def face_step(
     assert model is not None
     scores = model.scores(at.point)
     curvatures = problem.loss.curvatures(scores, problem.targets)[:, 0, 0] * problem.weights
-    extra = (1 / kept - 1) / lengths
+    extra = (1 / kept - 1) / lengths + problem.ridge_diagonal(at.point)
     penalised = term.coefficients.adjoint(term.coefficients.apply(torch.ones_like(at.point))) != 0
-    if problem.ridge is not None:
-        extra = extra + problem.ridge.value_and_gradient(torch.ones_like(at.point))[1]
     x, direction = model.design.x, torch.zeros_like(at.point)
     shared = None
     if (

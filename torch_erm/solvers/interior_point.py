@@ -1,13 +1,20 @@
 """A primal-dual interior-point method for losses with two straight arms."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from torch_erm.problem.problem import Evaluation, Problem
-from torch_erm.solvers.base import Solver, State, Tolerance, needs_curvature, needs_linear
+from torch_erm.solvers.base import (
+    Solver,
+    State,
+    Tolerance,
+    needs_curvature,
+    needs_linear,
+    needs_rows,
+)
 from torch_erm.solvers.linear_algebra import damped_cholesky, diagonal, solve
 
 _TO_BOUNDARY = 0.995
@@ -43,10 +50,13 @@ class InteriorPoint(Solver[InteriorState]):
     near: bool = False
     """Whether the start is already close to the optimum."""
 
+    holds_rows: ClassVar[bool] = True
+
     def objection(self, problem: Problem) -> str | None:
         if problem.loss.pieces(problem.targets[..., :1]) is None:
             return "the hinge, absolute, pinball or Huber loss"
-        return super().objection(problem) or needs_linear(problem) or needs_curvature(problem)
+        lack = super().objection(problem) or needs_linear(problem) or needs_rows(problem)
+        return lack or needs_curvature(problem)
 
     def tolerance(self, problem: Problem) -> Tolerance:
         return Tolerance(1e-10, 1e-7)

@@ -28,6 +28,8 @@ class LeastSquares(Solver[DirectState]):
 
     def objection(self, problem: Problem) -> str | None:
         lack = None if problem.loss.quadratic else "losses.squared"
+        if problem.linear is not None and problem.linear.whitened is None:
+            lack = lack or "dense rows"
         return super().objection(problem) or needs_linear(problem) or lack
 
     def default_steps(self, problem: Problem) -> int:

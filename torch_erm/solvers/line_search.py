@@ -69,7 +69,7 @@ def line_search(
     return best, moved
 
 
-def zero_of_slope(slope: Callable[[Tensor], Tensor], initial: Tensor) -> Tensor:
+def zero_of_slope(slope: Callable[[Tensor], Tensor], initial: Tensor, flat: float = 0.3) -> Tensor:
     """Lengths near the minimum along a line, from the rising `slope` of a convex function.
 
     No values are compared, so it works where rounding hides their differences.
@@ -79,7 +79,7 @@ def zero_of_slope(slope: Callable[[Tensor], Tensor], initial: Tensor) -> Tensor:
     length, done = torch.ones_like(initial), ~(initial < 0)
     for attempt in range(_TRIALS):
         found = slope(length)
-        done = done | ((found >= 0.3 * initial) & (found <= -1e-3 * initial))
+        done = done | ((found >= flat * initial) & (found <= -1e-3 * initial))
         if done.all():
             return length * (initial < 0)
         short = found < 0

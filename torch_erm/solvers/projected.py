@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_erm.checks import real_number
 from torch_erm.each import Each
 from torch_erm.problem.problem import Problem
+from torch_erm.solvers.base import needs_rows
 from torch_erm.solvers.scheduled import Scheduled, ScheduledState
 
 
@@ -87,12 +88,17 @@ class ProjectedSGD(ProjectedGradient):
     ) -> None:
         epochs = self._count("epochs", epochs)
         super().__init__(lr, epochs, average=average, strong_convexity=strong_convexity)
-        self.batch_size = self.given["batch_size"] = self._count("batch_size", batch_size) or 1
+        self.draws = self.batch_size = self.given["batch_size"] = (
+            self._count("batch_size", batch_size) or 1
+        )
+
+    def objection(self, problem: Problem) -> str | None:
+        return super().objection(problem) or needs_rows(problem)
 
     def default_steps(self, problem: Problem) -> int:
         return 20
 
     def _batches(self, problem: Problem, state: AveragedState) -> Iterable[Problem]:
-        shape = (-(-problem.rows // self.batch_size), self.batch_size)
+        shape = (-(-problem.rows // self.draws), self.draws)
         draws = [torch.randint(problem.rows, shape, generator=own) for own in state.generators]
         return map(problem.for_training, torch.stack(draws, 1).to(problem.weights.device))

@@ -103,12 +103,13 @@ class ProximalGradient(Solver[ProximalState]):
         lost_in_rounding = ~move.any(1) & (_resolution(at, lengths) > 1e-9 * at.size)
         residual = torch.where(accepted & ~lost_in_rounding, residual, state.residual)
         at, steps = trial.where(accepted, at), state.steps + 1
-        if steps % _face_interval(problem) == 0 and face_newton.applies_to(problem):
+        whole = problem.undivided() if steps % _face_interval(problem) == 0 else None
+        if whole is not None and face_newton.applies_to(whole):
             term, ones = problem.terms[0], torch.ones_like(point)
             before = term.coefficients.apply(state.at.point - lengths * state.at.gradient)
             kept = term.regulariser.jacobian(before, length * state.coefficient_shape)
             kept = term.coefficients.assign(ones, kept * term.coefficients.apply(ones))
-            better = face_newton.face_step(problem, trial, change - pull, kept, lengths)
+            better = face_newton.face_step(whole, trial, change - pull, kept, lengths)
             improved = (better.objective < at.objective) & (residual > state.tol)
             at = better.where(improved, at)
             state = state.replace(
@@ -133,7 +134,7 @@ def _face_interval(problem: Problem) -> int:
 def _patience(problem: Problem) -> int:
     """The steps that cost about as much as the factorisations of the successor would."""
     size = problem.model.size
-    if not problem.linear:
+    if not problem.linear or problem.linear.sparse:
         return 300
     return min(max(int(4 * size * (1 + size / problem.rows)), 100), 15_000)
 

@@ -31,14 +31,13 @@ def follow_ray(
     suspect = gain <= _NEGLIGIBLE_GAIN * initial_size
     if suspect.any():
         # In whitened coordinates no score moves by much more than this.
-        most = (problem.rows / problem.loss.typical_curvature) ** 0.5
+        most = (problem.total_rows / problem.loss.typical_curvature) ** 0.5
         suspect &= direction.norm(dim=1) * most >= _LONG_STEP
     members = suspect.nonzero()[:, 0]
     if not len(members):
         return direction, unbounded, residual
     part, here, step = problem.select(members), at.select(members), direction[members]
-    assert part.linear is not None
-    reach = (part.linear.scores(step).abs() * (part.weights > 0)[:, None]).amax((1, 2))
+    reach = part.reach(step)
     leap = step * (_FAR / reach.clamp(min=_LONG_STEP))[:, None]
     there = part.evaluate(here.point + leap)
     change, level = there.objective - here.objective, 1e3 * gain[members] + there.noise

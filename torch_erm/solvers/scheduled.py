@@ -80,11 +80,13 @@ class Scheduled(Solver[S]):
         return self.leap(problem, state, 1)[0]
 
     def _first_fields(self, problem: Problem, point: Tensor, tol: float) -> dict[str, Any]:
+        sampled = problem.excerpt is not None
+        seeds, problem = problem.seeds.tolist(), problem.excerpt or problem
         at = problem.with_penalty(problem.evaluate(point))
-        yardstick, seeds = Yardstick.at(problem, at)[0], problem.seeds.tolist()
+        yardstick = Yardstick.at(problem, at)[0]
         return {
             "at": at,
-            "residual": _residual(problem, at, yardstick),
+            "residual": _residual(problem, at, yardstick).clamp(min=2 * tol * sampled),
             "yardstick": yardstick,
             "tol": tol,
             "generators": tuple(torch.Generator().manual_seed(seed) for seed in seeds),
@@ -92,9 +94,12 @@ class Scheduled(Solver[S]):
 
     def _judged(self, problem: Problem, state: S, point: Tensor) -> S:
         """`state` with the evaluation and the residual at `point`."""
-        at, yardstick = problem.with_penalty(problem.evaluate(point)), state.yardstick
-        residual = _residual(problem, at, yardstick)
+        seen, yardstick = problem.excerpt or problem, state.yardstick
+        at = seen.with_penalty(seen.evaluate(point))
+        residual = _residual(seen, at, yardstick)
         if (passed := residual <= state.tol).any():
+            if seen is not problem:
+                at = problem.with_penalty(problem.evaluate(point))
             yardstick = Yardstick.at(problem, at)[0].where(passed, yardstick)
             residual = _residual(problem, at, yardstick)
         return state.replace(at=at, residual=residual, yardstick=yardstick)

@@ -1,7 +1,7 @@
 """The interior-point method on only the rows near their kink."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -39,9 +39,14 @@ class WorkingSet(Solver[WorkingState]):
     problem's dual value bounds the true minimum, and the residual is a true duality gap.
     """
 
+    holds_rows: ClassVar[bool] = True
+    resumable: ClassVar[bool] = False
+
     def objection(self, problem: Problem) -> str | None:
         if lack := InteriorPoint().objection(problem):
             return lack
+        if problem.linear is not None and problem.linear.sparse:
+            return "dense rows"
         if not problem.loss.kinked or problem.outputs > 1:
             return "the hinge, absolute or pinball loss on one output"
         return None if problem.rows >= 6 * _final_band(problem) else "many more rows than features"

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import torch
-
 from torch_erm.hypotheses import ReLUNet
 from torch_erm.hypotheses.enumerable import Enumerable
+from torch_erm.problem.modules import row_cost
 from torch_erm.problem.problem import MAX_DENSE_SIZE, Problem
 from torch_erm.problem.statement import Statement
+from torch_erm.problem.streamed import StreamedSample, total_rows
 from torch_erm.solvers import (
     LBFGS,
     AugmentedLagrangian,
@@ -16,58 +16,73 @@ from torch_erm.solvers import (
     LeastSquares,
     LevenbergMarquardt,
     Newton,
+    NewtonCG,
     ProximalGradient,
     Solver,
     WorkingSet,
 )
 from torch_erm.solvers.exhaustive import Exhaustive
+from torch_erm.solvers.tuned_adam import TunedAdam
 
 # Costs are multiplications for one step of one problem.
 _MOST_FOR_NEWTON = 2e11
 _MOST_FOR_GAUSS_NEWTON = 2e9
-_MOST_FOR_FULL_BATCH = 2e9
+_MOST_FOR_FULL_BATCH = 5e7
 _MOST_FOR_RESTARTS = 2e8
 _RESTARTS = 16
+_MOST_FOR_SPARSE_NEWTON = 500
+_SMALL = 200
+"""A model with so few parameters is a formula to be solved, not a network to be trained."""
 
 
-def foregone_solver(statement: Statement) -> Solver[Any] | None:
+def foregone_solver(
+    statement: Statement, batch_size: int | None = None, epochs: int | None = None
+) -> Solver[Any] | None:
     """The solver that the statement alone decides, if any.
 
     That is Adam where training is random, or a pass over the data is too dear for a line search.
     """
+    structure, train = statement.structure, statement.train
     if isinstance(statement.module, Enumerable):
         return Exhaustive()
-    rows, size = statement.train.rows, statement.layout.size
-    large = size > MAX_DENSE_SIZE and rows * size > _MOST_FOR_FULL_BATCH
-    if statement.structure.stochastic or (large and not statement.structure.linear):
-        batch = 128 if rows > 1000 else 32
-        epochs = min(max(10_000 * batch // rows, 20), 500)
-        return _DefaultAdam(torch.optim.Adam, lr=1e-3, epochs=epochs, batch_size=batch)
-    return None
-
-
-class _DefaultAdam(FirstOrder):
-    """The user did not choose these epochs, so running out of them warns."""
-
-    def default_steps(self, problem: Problem) -> int:
-        return self.steps or 0
-
-    @property
-    def chosen_steps(self) -> None:
+    if structure.linear or structure.sparse_layer is not None:
         return None
+    rows, size = total_rows(train), statement.layout.size
+    if structure.chain:
+        large = size > MAX_DENSE_SIZE and rows * size > _MOST_FOR_FULL_BATCH
+    else:
+        cost = row_cost(statement.module, train.x[0])
+        # Convolutional, recurrent and attention layers use each weight at many positions.
+        large = size > _SMALL and cost.shares_weights
+        large |= (
+            size > MAX_DENSE_SIZE
+            and rows * (cost.multiplications + cost.activations) > _MOST_FOR_FULL_BATCH
+        )
+    if isinstance(train, StreamedSample):
+        large |= size > _SMALL
+        if train.own_batches:
+            batch_size = min(train.largest_batch, 512)
+    return TunedAdam(rows, batch_size, epochs) if structure.stochastic or large else None
 
 
 def choose_solver(problem: Problem) -> Solver[Any]:
     candidates: list[Solver[Any]] = []
     if problem.terms:
+        if not problem.loss.kinked and not _loss_curves(problem):
+            candidates.append(LBFGS())  # A user's loss may have kinks that it does not declare.
         candidates += [ProximalGradient(), AugmentedLagrangian(), LBFGS()]
         return next(
             (solver for solver in candidates if not solver.objection(problem)), FirstOrder()
         )
     if problem.linear:
         candidates += [LeastSquares(), WorkingSet(), InteriorPoint()]
-        if problem.curvature_cost <= _MOST_FOR_NEWTON and _loss_curves(problem):
-            candidates.append(Newton())
+        if problem.linear.sparse:
+            cheap = problem.model.size <= _MOST_FOR_SPARSE_NEWTON
+            candidates += [Newton()] * cheap + [NewtonCG()] if _loss_curves(problem) else []
+            candidates.append(AugmentedLagrangian())
+        elif problem.curvature_cost <= _MOST_FOR_NEWTON and _loss_curves(problem):
+            # Straight arms, as Huber's, leave a rare feature without curvature.
+            candidates += [Newton()] * (problem.loss.pieces(problem.targets[..., :1]) is None)
     elif problem.curvature_cost <= _MOST_FOR_GAUSS_NEWTON and _loss_curves(problem):
         candidates.append(LevenbergMarquardt())
     return next((solver for solver in candidates if not solver.objection(problem)), LBFGS())
@@ -96,7 +111,7 @@ def check_solver(solver: Solver[Any], problem: Problem, statement: Statement) ->
 
 def default_restarts(statement: Statement) -> int:
     """Many for a small `ReLUNet`; one for any other module, whose weights may be pretrained."""
-    if len(statement.structure.chain) < 2:
+    if len(statement.structure.chain) < 2 or isinstance(statement.train, StreamedSample):
         return 1
     size = statement.layout.size
     nets = [part for part in statement.module.modules() if isinstance(part, ReLUNet)]

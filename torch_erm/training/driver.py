@@ -1,6 +1,8 @@
 """The one loop that runs any solver on B problems: budgets, stopping, statuses and restarts."""
 
 import functools
+import math
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,10 +12,14 @@ import torch
 from torch import Tensor
 
 from torch_erm.problem.problem import Problem
+from torch_erm.problem.team import ALONE, Team
 from torch_erm.solvers import Solver, State
 from torch_erm.solvers.base import Tolerance
 from torch_erm.stacked import Stacked
 from torch_erm.status import Status
+from torch_erm.training.early_stopping import Best, EarlyStopping
+from torch_erm.training.environment import diverging, random_states, restore_random_states
+from torch_erm.training.resuming.checkpoint import Checkpoint
 
 STATUSES = list(Status)
 CODE = {status: code for code, status in enumerate(STATUSES)}
@@ -45,9 +51,11 @@ class Progress(NamedTuple):
     budget: int
     members: Tensor
     state: State
+    validation: Tensor | None = None
 
 
-Observer = Callable[[Progress], None]
+Observer = Callable[[Progress], bool | None]
+"""It may return `True` to end the fit."""
 Vary = Callable[[Tensor, Tensor, int], Tensor]
 """New starts, given their fits' best points, the members to restart, and the round."""
 
@@ -64,6 +72,21 @@ class Outcome(Stacked):
 
 
 @dataclass
+class _Flight(Stacked):
+    """The members of a stage that are still running."""
+
+    members: Tensor
+    spent: Tensor
+    state: State
+    judge: "_Judge"
+    best_point: Tensor
+    best: Tensor
+    step: int = 0
+    due: int = 0
+    """The step of the next look."""
+
+
+@dataclass
 class Run:
     """Minimise from each of `start`'s points. Each `restarts` in a row compete for one fit."""
 
@@ -73,6 +96,13 @@ class Run:
     tol: float | None = None
     vary: Vary | None = None
     observers: list[Observer] = field(default_factory=list)
+    every_step: bool = False
+    """Whether the observers must see every step."""
+    stopping: EarlyStopping | None = None
+    deadline: float = math.inf
+    """On `time.monotonic`'s clock."""
+    checkpoint: Checkpoint | None = None
+    team: Team = ALONE
 
     def __post_init__(self) -> None:
         unknown = self.start.new_full((len(self.start),), torch.inf)
@@ -82,13 +112,25 @@ class Run:
         )
         self.solvers: list[str] = []
         self.starts = torch.full_like(codes[:: self.restarts], self.restarts)
-        self._live: tuple[Tensor, Tensor, Tensor] | None = None
+        self.fault: str | None = None
+        self.cut_short = False
+        """Whether the clock or an observer has ended the run."""
+        self._flight: _Flight | None = None
+        self._best: Best | None = None
+        self._ended: list[tuple[Outcome, bool]] = []
+        """The outcome after each stage, from which a resumed run retraces its way."""
+        self._stages = 0
 
     def move_start(self, start: Tensor) -> None:
         self.start = self.outcome.point = start
 
     def minimise(self, solver: Solver[Any], max_steps: int) -> None:
         members = torch.arange(len(self.start), device=self.start.device)
+        if self.stopping is not None:
+            self._best = self.stopping.blank(self.start)
+        if self.checkpoint is not None:
+            self._ended, self._best = self.checkpoint.recall("stages", ([], self._best))
+            self.checkpoint.track("stages", lambda: (self._ended, self._best))
         self._stage(solver, members, max_steps, contest=True)
         if self.vary is not None:
             self._retry_near_winners(self.vary, solver, members, max_steps)
@@ -101,6 +143,19 @@ class Run:
             for some in stalled.split(max(_MATRIX_ENTRIES // self.start.shape[1] ** 2, 1)):
                 self._stage(successor, some, max_steps, contest=False)
             solver = successor
+        self._restore_best()
+
+    def _restore_best(self) -> None:
+        """Go back to the weights of least validation risk. That counts as one more step."""
+        if (best := self._best) is None:
+            return
+        last = self.outcome
+        earlier = (best.step < last.steps) & best.validation.isfinite()
+        status = last.status.masked_fill(
+            last.status != CODE[Status.DIVERGED], CODE[Status.EARLY_STOPPED]
+        )
+        back = Outcome(best.point, best.objective, best.risk, best.residual, status, last.steps + 1)
+        self.outcome = back.where(earlier & (last.status != _DROPPED), last)
 
     def _retry_near_winners(
         self, vary: Vary, solver: Solver[Any], members: Tensor, max_steps: int
@@ -113,7 +168,7 @@ class Run:
             settled = (status == CODE[Status.STATIONARY]) | (status == CODE[Status.STALLED])
             trying = settled & (idle < _IDLE_ROUNDS) & ~self.is_perfect(before)
             losers = members[trying[fit] & (members != winners[fit])]
-            if not len(losers):
+            if self.cut_short or not len(losers):
                 return
             fresh = self.outcome.select(losers)
             fresh.point = vary(self.outcome.point[winners[fit[losers]]], losers, number)
@@ -146,59 +201,145 @@ class Run:
 
     def salvage(self) -> None:
         """After an interruption, put each running member's best point in the outcome."""
-        if self._live is not None:
-            members, point, objective = self._live
-            best = self.outcome.select(members).replace(point=point, objective=objective)
-            self.outcome = self.outcome.put(members, best)
+        if (flight := self._flight) is not None:
+            own = self.outcome.select(flight.members)
+            best = own.replace(point=flight.best_point, objective=flight.best)
+            self.outcome = self.outcome.put(flight.members, best)
+        if self._best is not None:
+            self.outcome.steps = self._best.step + 1
+            self._restore_best()
 
     def _stage(self, solver: Solver[Any], members: Tensor, max_steps: int, contest: bool) -> None:
+        if self.cut_short:
+            return
+        if solver.name not in self.solvers:
+            self.solvers.append(solver.name)
+        self._stages += 1
+        if self._stages <= len(self._ended):
+            self.outcome, self.cut_short = self._ended[self._stages - 1]
+            return
+        self._fly(solver, members, max_steps, contest)
+        self._flight = None
+        if self.checkpoint is not None:
+            self._ended.append((self.outcome, self.cut_short))
+            self.checkpoint.forget("running", "flight")
+
+    def _fly(self, solver: Solver[Any], members: Tensor, max_steps: int, contest: bool) -> None:
         everyone = len(members) == len(self.start)
         problem = self.problem if everyone else self.problem.select(members)
+        if solver.holds_rows:
+            problem = problem.undivided() or problem
         tolerance = solver.tolerance(problem) if self.tol is None else Tolerance(self.tol, self.tol)
         state = (solver if everyone else solver.for_members(members)).start(
             problem, self.outcome.point[members], tolerance.target
         )
-        spent = self.outcome.steps[members]
-        if solver.name not in self.solvers:
-            self.solvers.append(solver.name)
+        spent, best = (
+            self.outcome.steps[members],
+            state.at.objective.nan_to_num(torch.inf, torch.inf),
+        )
         judge = _Judge(problem, state, tolerance, max_steps - spent, solver)
+        flight = _Flight(members, spent, state, judge, state.at.point, best)
         rivalry = _Rivalry(self) if contest and self.restarts > 1 and solver.descends else None
-        best_point, best = state.at.point, state.at.objective.nan_to_num(torch.inf, torch.inf)
-        step = 0
+        saving = self.checkpoint is not None and solver.resumable
+        looked = False
+        if saving:
+            problem, flight, looked = self._resumed(problem, flight, rivalry)
+        late = False
         while True:
-            at = state.at
-            improved = at.objective < best
-            best_point = torch.where(improved[:, None], at.point, best_point)
-            best = torch.where(improved, at.objective, best)
-            self._live = (members, best_point, best)
-            if step or contest:
-                progress = Progress(solver.name, spent, step, max_steps, members, state)
-                for observer in self.observers:
-                    observer(progress)
-            hopeless = None if rivalry is None else rivalry.hopeless(members, at.objective)
-            codes = judge.verdicts(state, step, hopeless)
-            if codes is not None:
-                done, keep = (
-                    (codes != _RUNNING).nonzero()[:, 0],
-                    (codes == _RUNNING).nonzero()[:, 0],
+            self._flight = flight
+            if not (looked or flight.state.midway):
+                shown = solver.name if (flight.step or contest) and not late else None
+                keep = self._look(problem, flight, rivalry, shown, max_steps, late)
+                if keep is not None:
+                    if not len(keep):
+                        return
+                    problem, self._flight = problem.select(keep), flight.select(keep)
+                    flight = self._flight
+                watched = self.every_step or self.stopping is not None
+                flight.due = flight.step + (
+                    1 if watched else flight.judge.steps_unjudged(flight.step)
                 )
-                lost = codes == CODE[Status.DIVERGED]
-                point = torch.where(lost[:, None], best_point, at.point)
-                objective = torch.where(lost, best, at.objective)
-                ended = Outcome(point, objective, at.risk, state.residual, codes, spent + step)
-                whole = len(done) == len(self.start)
-                self.outcome = (
-                    ended if whole else self.outcome.put(members[done], ended.select(done))
-                )
-                if not len(keep):
-                    self._live = None
-                    return
-                members, spent, best_point, best = (
-                    t[keep] for t in (members, spent, best_point, best)
-                )
-                problem, state, judge = problem.select(keep), state.select(keep), judge.select(keep)
-            state, taken = solver.leap(problem, state, judge.steps_unjudged(step))
-            step += taken
+            looked = False
+            late = self.deadline < math.inf and self.team.any(time.monotonic() >= self.deadline)
+            if self.checkpoint is not None and saving:
+                self.checkpoint.save_if_due()
+            if late:
+                if self.checkpoint is not None:
+                    self.checkpoint.close(save=saving)
+                if flight.state.midway:
+                    flight.state, flight.step = (
+                        solver.settle(problem, flight.state),
+                        flight.step + 1,
+                    )
+                continue
+            if self.team.size > 1 and problem.stochastic:
+                # Each worker needs its own dropout masks, from a state that they all share.
+                with diverging(self.team.rank, self.start.device):
+                    flight.state, taken = solver.leap(
+                        problem, flight.state, flight.due - flight.step
+                    )
+            else:
+                flight.state, taken = solver.leap(problem, flight.state, flight.due - flight.step)
+            flight.step += taken
+
+    def _resumed(
+        self, problem: Problem, flight: _Flight, rivalry: "_Rivalry | None"
+    ) -> tuple[Problem, _Flight, bool]:
+        """Have the stage saved from now on. If it was saved before, go on from there."""
+        checkpoint, device = self.checkpoint, self.start.device
+        assert checkpoint is not None
+        checkpoint.track("running", lambda: self._flight and self._flight.members)
+        checkpoint.track(
+            "flight", lambda: (self._flight, self.outcome, rivalry, random_states(device))
+        )
+        if (running := checkpoint.recall("running")) is None:
+            return problem, flight, False
+        if len(running) < len(flight.members):
+            keep = torch.isin(flight.members, running).nonzero()[:, 0]
+            problem, flight = problem.select(keep), flight.select(keep)
+        flight, self.outcome, _, states = checkpoint.recall("flight", (flight, None, rivalry))
+        restore_random_states(device, states)
+        return problem, flight, True
+
+    def _look(
+        self,
+        problem: Problem,
+        flight: _Flight,
+        rivalry: "_Rivalry | None",
+        shown: str | None,
+        max_steps: int,
+        late: bool,
+    ) -> Tensor | None:
+        """Show the step to the observers, and judge it. If some members end, return the others."""
+        state, at, members = flight.state, flight.state.at, flight.members
+        improved, steps = at.objective < flight.best, flight.spent + flight.step
+        flight.best_point = torch.where(improved[:, None], at.point, flight.best_point)
+        flight.best = torch.where(improved, at.objective, flight.best)
+        validation = waited = None
+        if self.stopping is not None and self._best is not None:
+            validation = self.stopping.risk_of(problem.parameters(at.point), members)
+            now = Best(at.point, at.objective, at.risk, state.residual, validation, steps)
+            self._best, waited = self.stopping.updated(self._best, members, now)
+        halt = Status.BUDGET if late else None
+        if shown is not None:
+            progress = Progress(
+                shown, flight.spent, flight.step, max_steps, members, state, validation
+            )
+            asked = any([observer(progress) for observer in self.observers])  # noqa: C419
+            if self.every_step and self.team.any(asked):
+                halt = Status.EARLY_STOPPED
+        self.cut_short, self.fault = halt is not None, state.fault
+        hopeless = None if rivalry is None else rivalry.hopeless(members, at.objective)
+        codes = flight.judge.verdicts(state, flight.step, hopeless, waited, halt)
+        if codes is None:
+            return None
+        done, lost = (codes != _RUNNING).nonzero()[:, 0], codes == CODE[Status.DIVERGED]
+        point = torch.where(lost[:, None], flight.best_point, at.point)
+        objective = torch.where(lost, flight.best, at.objective)
+        ended = Outcome(point, objective, at.risk, state.residual, codes, steps)
+        whole = len(done) == len(self.start)
+        self.outcome = ended if whole else self.outcome.put(members[done], ended.select(done))
+        return (codes == _RUNNING).nonzero()[:, 0]
 
 
 class _Judge(Stacked):
@@ -222,7 +363,14 @@ class _Judge(Stacked):
         """How many steps may pass before the next look: a small share of those already taken."""
         return max(min(sparse_stride(step, _LOOKS_PER_DOUBLING), self.earliest_end - step), 1)
 
-    def verdicts(self, state: State, step: int, hopeless: Tensor | None) -> Tensor | None:
+    def verdicts(
+        self,
+        state: State,
+        step: int,
+        hopeless: Tensor | None,
+        waited: Tensor | None,
+        halt: Status | None,
+    ) -> Tensor | None:
         """A code for each member, or `None` if all go on. Later rules override earlier ones."""
         objective, residual = state.at.objective, state.residual
         rules: list[tuple[Tensor | None, int]] = [(hopeless, _DROPPED)]
@@ -232,6 +380,9 @@ class _Judge(Stacked):
             spent = self.budget <= step
             rules.insert(1, (spent, CODE[Status.BUDGET]))
             rules.append((spent & (objective > self.ceiling), CODE[Status.DIVERGED]))
+        rules.append((waited, CODE[Status.EARLY_STOPPED]))
+        if halt is not None:
+            rules.append((torch.ones_like(residual, dtype=torch.bool), CODE[halt]))
         converged = residual <= self.tolerance.target
         if state.stalled is not None:
             converged |= state.stalled & (residual <= self.tolerance.acceptable)
@@ -240,6 +391,8 @@ class _Judge(Stacked):
         if self.separated is not None:
             rules.append((objective < self.separated, CODE[Status.NO_MINIMISER]))
         rules.append((~objective.isfinite() | residual.isnan(), CODE[Status.DIVERGED]))
+        if state.fault is not None:
+            rules.append((torch.ones_like(residual, dtype=torch.bool), CODE[Status.DIVERGED]))
         active = [(mask, code) for mask, code in rules if mask is not None]
         if not torch.stack([mask for mask, _ in active]).any():
             return None
@@ -255,6 +408,12 @@ class _Rivalry:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.recent: deque[Tensor] = deque([run.outcome.objective], maxlen=_PACE_WINDOW + 1)
+
+    def state_dict(self) -> list[Tensor]:
+        return list(self.recent)
+
+    def load_state_dict(self, recent: list[Tensor]) -> None:
+        self.recent = deque(recent, maxlen=_PACE_WINDOW + 1)
 
     def hopeless(self, members: Tensor, objective: Tensor) -> Tensor:
         now = self.recent[-1].index_copy(0, members, objective.nan_to_num(torch.inf, torch.inf))

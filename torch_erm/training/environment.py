@@ -1,6 +1,7 @@
 """The device and the random generators of a fit."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 
 import torch
@@ -11,7 +12,7 @@ from torch_erm.problem.modules import device_of
 Device = torch.device | str | int | None
 
 
-def resolve_device(device: Device, module: nn.Module) -> torch.device:
+def resolve_device(device: Device, module: nn.Module, distributed: bool = False) -> torch.device:
     """The device asked for, which must exist, or else the module's own."""
     if device is None:
         return device_of(module) or torch.device("cpu")
@@ -28,9 +29,27 @@ def resolve_device(device: Device, module: nn.Module) -> torch.device:
             f"device={device!r} is not available: PyTorch {torch.__version__} finds "
             f"{count or 'no'} CUDA GPU{'s' if count > 1 else ''} here; use device='cpu'"
         )
+    if distributed and wanted.index is None:
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % count)
     return torch.device(
         "cuda", torch.cuda.current_device() if wanted.index is None else wanted.index
     )
+
+
+def _generators(device: torch.device) -> list[torch.Generator]:
+    if device.type != "cuda":
+        return [torch.default_generator]
+    torch.cuda.init()
+    return [torch.default_generator, torch.cuda.default_generators[device.index]]
+
+
+def random_states(device: torch.device) -> list[torch.Tensor]:
+    return [generator.get_state() for generator in _generators(device)]
+
+
+def restore_random_states(device: torch.device, states: list[torch.Tensor]) -> None:
+    for generator, state in zip(_generators(device), states, strict=True):
+        generator.set_state(state)
 
 
 @contextlib.contextmanager
@@ -39,11 +58,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[Callable[[int], None]]:
 
     Yields a function that seeds them again.
     """
-    generators = [torch.default_generator]
-    if device.type == "cuda":
-        torch.cuda.init()
-        generators.append(torch.cuda.default_generators[device.index])
-    states = [generator.get_state() for generator in generators]
+    generators, states = _generators(device), random_states(device)
 
     def reseed(number: int) -> None:
         for generator in generators:
@@ -53,8 +68,12 @@ def seeded(seed: int, device: torch.device) -> Iterator[Callable[[int], None]]:
         reseed(seed)
         yield reseed
     finally:
-        for generator, state in zip(generators, states, strict=True):
-            generator.set_state(state)
+        restore_random_states(device, states)
+
+
+def diverging(rank: int, device: torch.device) -> contextlib.AbstractContextManager[object]:
+    """Random numbers that differ between workers, while their generators stay in step."""
+    return seeded(int(torch.randint(2**62, ())) + rank, device)
 
 
 @contextlib.contextmanager

@@ -1,17 +1,22 @@
 """Fitting one module."""
 
 import contextlib
+import math
 import os
+import time
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from torch import nn
 
+from torch_erm.checks import whole_number
 from torch_erm.each import Each
 from torch_erm.losses import LossLike
 from torch_erm.problem.layout import Params, load, named_tensors
 from torch_erm.problem.modules import float_dtype
+from torch_erm.problem.team import ALONE, Team
 from torch_erm.reporting.progress import ProgressBar
 from torch_erm.reporting.tensorboard import RunLog
 from torch_erm.solvers import Solver
@@ -19,13 +24,16 @@ from torch_erm.status import ConvergenceWarning, DivergenceError, Status
 from torch_erm.training import verdict
 from torch_erm.training.batch import Batch
 from torch_erm.training.call import Call
+from torch_erm.training.callbacks import Callback, Callbacks, checked_callbacks
 from torch_erm.training.driver import STATUSES
 from torch_erm.training.environment import Device, isolated, resolve_device
-from torch_erm.training.options import Init, Options
+from torch_erm.training.options import Init
 from torch_erm.training.recorder import Recorder, show_progress
 from torch_erm.training.result import Result
+from torch_erm.training.resuming.entry import join_and_resume
+from torch_erm.training.streaming import prepare_fit
 from torch_erm.training.summary import hyperparameters, picture
-from torch_erm.training.task import check_module, prepare
+from torch_erm.training.task import check_module
 
 
 def fit(
@@ -46,11 +54,16 @@ def fit(
     classes: Any = None,
     tol: float | None = None,
     max_steps: int | None = None,
+    max_seconds: float | None = None,
+    patience: int = 20,
+    callbacks: Iterable[Callback] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     log_dir: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
     device: Device = None,
     seed: int = 0,
     compile: bool | None = None,
+    distributed: bool = False,
 ) -> Result:
     """Minimise the weighted mean of `loss` on `data = (x, y)`, plus `penalty`, over `model`.
 
@@ -58,59 +71,95 @@ def fit(
     leaves the best finite weights, and raises.
 
     Args:
-        test: `(x, y)` on which to report risk. It never influences the fit.
+        data: `(x, y)`, a `Dataset`, a `DataLoader`, or an iterable of `(x, y)` batches. x may be
+            a tuple or dict of arrays, a sparse matrix or a memory-mapped array.
+        test: data on which to report risk. They never influence the fit.
+        validation: data for early stopping. The weights of least risk on them are returned.
+        patience: how many steps without a better validation risk end the fit.
         weights, test_weights: one number per row, normalised by their sum.
         penalty, constraint: from `penalties`, or your own with `prox` or `project`.
         solver: by default, chosen from the problem's structure.
         restarts: the number of starts. By default many for a small `ReLUNet`, else one.
-        init: where the first start is: the module's `"current"` weights, or `"fresh"` ones.
+        init: where the first start is: the module's `"current"` weights, `"fresh"` ones, or
+            parameters by name.
         metrics: further losses to report, such as `losses.zero_one`.
         classes: the labels, in the order of the outputs. By default they are sorted.
         tol: the residual at which to stop.
         max_steps: the budget of iterations; for `FirstOrder`, of epochs.
+        max_seconds: a budget of time.
+        callbacks: functions of a `Moment`, called at each step. Return `True` to end the fit.
+        checkpoint: a file for progress. The same call, made again, continues from it.
         log_dir: where to write for TensorBoard. A used folder is never written to again.
         progress: whether to show a bar. By default, after two seconds in a terminal or notebook.
         device: where to compute, and where `result.model` lives. By default, the module's.
         seed: for fresh starts, shuffling and dropout. Global generators are left as they were.
         compile: whether to run the objective through `torch.compile`. By default, no.
+        distributed: whether to split the rows among the workers that `torchrun` started.
 
     >>> import torch_erm as erm
     >>> result = erm.fit(erm.Affine(1), erm.losses.squared, ([0, 1, 2], [1, 3, 5]))
     >>> result.status, result.predict([10]).round().item()
     (Status.OPTIMAL, 21.0)
     """
-    options = Options.among(locals())
+    arguments, began = dict(locals()), time.monotonic()
     check_module(model)
-    if varying := [n for n, v in options.per_fit_arguments().items() if isinstance(v, Each)]:
-        raise TypeError(f"{varying[0]} is an Each, which describes several fits; use fit_many")
-    where = resolve_device(device, model)
-    with isolated(seed, where), contextlib.ExitStack() as stack:
-        batch, log = Batch(prepare(model, loss, options, where), options, 1, solver), None
-        if log_dir is not None:
-            log = stack.enter_context(RunLog(log_dir, test is not None))
+    _refuse_each(arguments)
+    where, callbacks = resolve_device(device, model, distributed), checked_callbacks(callbacks)
+    team = Team.joined(where) if distributed else ALONE
+    with isolated(whole_number("seed", seed, 0), where), contextlib.ExitStack() as stack:
+        task, options = prepare_fit(model, loss, arguments, where)
+        _refuse_each(options.per_fit_arguments())
+        saved = join_and_resume(task, options, team, checkpoint, where)
+        batch, log = Batch(task, options, 1, options.solver, team), None
+        run = batch.run
+        run.checkpoint, run.deadline = saved, began + (options.max_seconds or math.inf)
+        earlier = saved.recall("log") if saved else None
+        if log_dir is not None and team.leads:
+            log = stack.enter_context(
+                RunLog(log_dir, test is not None, validation is not None, earlier)
+            )
             log.describe(hyperparameters(batch))
-        if progress is not False:
+        recorder = Recorder(batch.task, batch.problem, run.restarts, log)
+        run.observers.append(recorder)
+        if callbacks:
+            run.observers.append(Callbacks(callbacks, recorder))
+            run.every_step = True
+        if progress is not False and team.leads:
             bar = stack.enter_context(ProgressBar(forced=bool(progress)))
-            batch.run.observers.append(lambda now: show_progress(bar, now))
-        result, complaint = _train(model, batch, log, Call.of(loss, options))
+            run.observers.append(lambda now: show_progress(bar, now))
+        if saved is not None:
+            saved.constant("log", log.mark if log else earlier)
+            saved.constant("recorder", recorder)
+            if not saved.resumed:
+                saved.save()  # A path that cannot be written to shows before any training.
+        names = ("data", "weights", "test", "test_weights", "validation")
+        call = replace(Call.of(loss, options), **{name: arguments[name] for name in names})
+        result, complaint = _train(model, batch, recorder, call)
+    if log_dir is not None and team.size > 1:
+        result = replace(result, log_dir=team.from_leader(result.log_dir))
     if complaint:
         warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
     return result
 
 
+def _refuse_each(arguments: dict[str, Any]) -> None:
+    if varying := [name for name, value in arguments.items() if isinstance(value, Each)]:
+        raise TypeError(f"{varying[0]} is an Each, which describes several fits; use fit_many")
+
+
 def _train(
-    model: nn.Module, batch: Batch, log: RunLog | None, call: Call
+    model: nn.Module, batch: Batch, recorder: Recorder, call: Call
 ) -> tuple[Result, str | None]:
     """Run the solver, and hand its weights to `model` however it ends."""
-    task, problem, run = batch.task, batch.problem, batch.run
-    recorder = Recorder(task, problem, run.restarts, log)
-    run.observers.append(recorder)
+    task, problem, run, log = batch.task, batch.problem, batch.run, recorder.log
     try:
         batch.solve()
+        if run.checkpoint is not None:
+            run.checkpoint.close()
         solution = batch.solution()
         status, steps = STATUSES[int(solution.status)], int(solution.steps)
         if status is Status.DIVERGED:
-            raise DivergenceError(_divergence(batch.solver_names, steps))
+            raise DivergenceError(_divergence(batch.solver_names, steps, run.fault))
     except BaseException:
         _abandon(model, batch, recorder)
         raise
@@ -119,8 +168,10 @@ def _train(
 
     recorder.finish(int(run.winners()), steps)
     known = found if verdict.survives_rounding(task.statement, problem, params, found) else None
-    last = recorder.measure(params, steps, known, float(solution.penalty), float(solution.residual))
-    recorder.add(last)
+    holdout = recorder.final(
+        params, steps, known, float(solution.penalty), float(solution.residual)
+    )
+    last = recorder.records[-1]
     complaint, held = None, last.train[problem.loss.name]
     if verdict.spoiled_by_rounding(
         problem, solution.status, solution.risk, solution.risk.new_tensor([held])
@@ -130,7 +181,7 @@ def _train(
             f"the solver reached risk {found:.6g}, but the model's {float_dtype(model)} weights "
             f"only hold {held:.6g}. Use float64, or centre the inputs with erm.Standardize."
         )
-    elif not status.converged and not (status is Status.BUDGET and batch.budget_was_asked):
+    elif status in verdict.ADVICE and not (status is Status.BUDGET and batch.budget_was_asked):
         where = f"{batch.solver_names}, {steps:,} steps, residual {last.residual:.1e}"
         complaint = f"{verdict.ADVICE[status]} ({where})"
     if log is not None:
@@ -145,11 +196,15 @@ def _train(
         call=call,
         _records=recorder.records,
         _predictor=task.predictor,
+        _holdout=holdout,
     )
     return result, complaint
 
 
-def _divergence(solver: str, steps: int) -> str:
+def _divergence(solver: str, steps: int, fault: str | None) -> str:
+    if fault is not None:
+        advice = verdict.ADVICE[Status.DIVERGED]
+        return f"in epoch {steps} of {solver}, {fault}: {advice} The model holds finite weights."
     if not steps:
         return (
             "the objective or its gradient is not finite at the starting weights; check the "

@@ -1,31 +1,31 @@
 """Fitting one module many times in one call."""
 
 import functools
+import math
 import os
+import time
 import warnings
 from collections.abc import Iterable
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from torch_erm.checks import real_number
 from torch_erm.each import Each, count_fits
 from torch_erm.losses import LossLike
-from torch_erm.problem.build import scores_of
-from torch_erm.problem.statement import Sample
+from torch_erm.problem.team import ALONE, Team
 from torch_erm.reporting.progress import ProgressBar
 from torch_erm.reporting.tensorboard import log_sweep
 from torch_erm.solvers import Solver
 from torch_erm.status import ConvergenceWarning, Status
 from torch_erm.training import verdict
-from torch_erm.training.batch import Batch
 from torch_erm.training.call import Call
-from torch_erm.training.chunks import plan_chunks, warm_started
-from torch_erm.training.driver import CODE
-from torch_erm.training.environment import Device, isolated, resolve_device, seeded
+from torch_erm.training.chunks import plan_chunks
+from torch_erm.training.environment import Device, isolated, resolve_device
 from torch_erm.training.options import Init, Options
-from torch_erm.training.recorder import show_progress
-from torch_erm.training.results import Chunk, Results
+from torch_erm.training.results import Results
+from torch_erm.training.resuming.entry import join_and_resume
+from torch_erm.training.rounds import Rounds
 from torch_erm.training.task import check_module, prepare
 
 
@@ -47,11 +47,15 @@ def fit_many(
     classes: Any = None,
     tol: float | None = None,
     max_steps: int | None = None,
+    max_seconds: float | None = None,
+    patience: int = 20,
+    checkpoint: str | os.PathLike[str] | None = None,
     log_dir: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
     device: Device = None,
     seed: int | Each = 0,
     compile: bool | None = None,
+    distributed: bool = False,
     memory: float = 512e6,
 ) -> Results:
     """`fit`, once for each value of the arguments that are wrapped in `Each`. `model` is only read.
@@ -59,6 +63,7 @@ def fit_many(
     x, y, weights, test data, strengths, radii, bounds, `seed` and a solver's `lr` may differ
     between fits. `seed=Each(...)` makes fresh starts the default. A fit that diverges is marked,
     and spoils no other. Fits are solved in chunks that need about `memory` bytes.
+    `distributed=True` splits the fits among the workers. Streams are read into memory.
 
     >>> import torch_erm as erm
     >>> ridge = erm.penalties.L2(erm.Each([0.0, 5.0]))
@@ -70,46 +75,28 @@ def fit_many(
     options = Options.among(locals())
     check_module(model)
     fits = count_fits(options.per_fit_arguments()) or 1
-    memory, where = real_number("memory", memory, positive=True), resolve_device(device, model)
-    chunks: list[Chunk] = []
+    memory, began = real_number("memory", memory, positive=True), time.monotonic()
+    where = resolve_device(device, model, distributed)
+    team = Team.joined(where) if distributed else ALONE
     with isolated(options.seeds[0], where), ProgressBar(bool(progress)) as bar:
-        task, done = prepare(model, loss, options, where), 0
-        for members in plan_chunks(task, options, fits, memory):
-            part = task.select(members)
-            if chunks:
-                part = warm_started(part, options, chunks[-1].solution)
-            with seeded(int(part.statement.seeds[0]), where):
-                batch = Batch(part, options, len(members), solver and solver.for_members(members))
-                if progress is not False:
-                    label = f"{done}/{fits} fits "
-                    batch.run.observers.append(functools.partial(show_progress, bar, prefix=label))
-                batch.solve()
-            chunks.append(_conclude(batch, members))
-            done += len(members)
+        task = prepare(model, loss, options, where)
+        saved = join_and_resume(
+            task, options, team, checkpoint, where, memory=memory, workers=team.size
+        )
+        rounds = Rounds(
+            task, options, where, team, saved, began + (options.max_seconds or math.inf)
+        )
+        shown = bar if progress is not False and team.leads else None
+        chunks = rounds.solve(plan_chunks(task, options, fits, memory), shown)
     results = Results(
         chunks, task.predictor, task.statement.loss.name, functools.partial(Call.of, loss, options)
     )
     if log_dir is not None:
-        results.log_dir = log_sweep(log_dir, results.risks_by_fit(), "fit")
-    _warn(results, batch.budget_was_asked)
+        own = log_sweep(log_dir, results.risks_by_fit(), "fit") if team.leads else None
+        results.log_dir = team.from_leader(own)
+    asked = options.max_steps, options.max_seconds, solver and solver.chosen_steps
+    _warn(results, any(asked))
     return results
-
-
-def _conclude(batch: Batch, members: Tensor) -> Chunk:
-    """Measure each fit at its returned weights."""
-    task, solution = batch.task, batch.solution()
-    losses = {task.statement.loss.name: task.statement.loss} | task.metrics
-
-    def risks(sample: Sample) -> dict[str, Tensor]:
-        scores = scores_of(task.statement, solution.params, sample.x)
-        return {name: sample.mean(loss, scores) for name, loss in losses.items()}
-
-    train = risks(task.statement.train)
-    held = train[task.statement.loss.name]
-    spoiled = verdict.spoiled_by_rounding(batch.problem, solution.status, solution.risk, held)
-    solution.status = solution.status.masked_fill(spoiled, CODE[Status.STALLED])
-    test = None if task.test is None else risks(task.test)
-    return Chunk(members, solution, train, test, batch.solver_names, batch.run.starts, batch.ranks)
 
 
 def _warn(results: Results, budget_was_asked: bool) -> None:

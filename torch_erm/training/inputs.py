@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from torch_erm.data.sparse import is_sparse
 from torch_erm.data.tables import Columns, as_numbers, check_finite, column_names
 from torch_erm.problem.modules import centres_its_input, eval_mode, float_dtype
 from torch_erm.training.lookup import LookupForm, needs_lookup
@@ -39,6 +40,8 @@ class InputForm:
 
     def read(self, name: str, values: Any, device: torch.device) -> Tensor:
         """New rows, checked against the training rows."""
+        if is_sparse(values):
+            raise TypeError(f"{name} is sparse, but the training rows were dense")
         x = as_numbers(name, values, self.columns)
         found = tuple(x.shape[1:])
         if found != self.row_shape and {found, self.row_shape} != {(), (1,)}:

@@ -40,6 +40,8 @@ class LookupForm:
     """Whether the parts are separate arguments of `forward`."""
     integers: bool
     """Whether integer parts stay integers, as indices must."""
+    compressed: bool = False
+    """Whether the module takes compressed sparse rows, which multiply much faster."""
     shelves: _Shelves = field(default_factory=_Shelves, compare=False, repr=False)
 
     dtype: ClassVar[torch.dtype] = torch.long
@@ -55,15 +57,16 @@ class LookupForm:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            name: getattr(self, name) for name in ("keys", "part_columns", "spread", "integers")
+            name: getattr(self, name)
+            for name in ("keys", "part_columns", "spread", "integers", "compressed")
         }
 
     def emptied(self) -> Self:
         return replace(self, shelves=_Shelves())
 
-    def read(self, name: str, values: Any, device: torch.device) -> Tensor:
-        """Row numbers for new rows, which take the place of the last new ones."""
-        return self._shelve("new", self._parts(name, values, device))
+    def read(self, name: str, values: Any, device: torch.device, shelf: int = 0) -> Tensor:
+        """Row numbers for new rows, which take the place of the last ones on their shelf."""
+        return self._shelve(f"new {shelf}", self._parts(name, values, device))
 
     def convert(self, name: str, x: Tensor, device: torch.device, cast: bool = True) -> Tensor:
         return x
@@ -102,7 +105,8 @@ class LookupForm:
 
         def converted(part: Part) -> Tensor:
             if isinstance(part, SparseRows):
-                return part.coo(dtype)
+                fast = self.compressed and not torch.is_grad_enabled()
+                return part.with_values(part.values.to(dtype)).csr() if fast else part.coo(dtype)
             if self.integers and not part.is_floating_point():
                 return part if part.dtype is torch.bool else part.long()
             return part.to(dtype)

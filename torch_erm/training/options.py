@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from torch_erm.checks import real_number, whole_number
-from torch_erm.data.tables import as_pair
+from torch_erm.data.survey import as_pair
 from torch_erm.each import Each, read_each
 from torch_erm.losses import LossLike
 from torch_erm.penalties.adapters import as_constraint, as_penalty
@@ -32,10 +32,14 @@ class Options:
     max_steps: int | None = None
     seed: int | Each = 0
     compile: bool | None = None
+    patience: int = 20
+    max_seconds: float | None = None
+    batch_size: int | None = None
+    """A loader's, which the default minibatch method takes over."""
 
     @classmethod
     def among(cls, arguments: dict[str, Any]) -> "Options":
-        return cls(**{field.name: arguments[field.name] for field in fields(cls)})
+        return cls(**{f.name: arguments[f.name] for f in fields(cls) if f.name in arguments})
 
     def __post_init__(self) -> None:
         self.data = as_pair("data", self.data)
@@ -61,10 +65,12 @@ class Options:
             raise TypeError(
                 f"metrics must be a list such as [losses.zero_one], not {self.metrics!r}"
             )
-        for name in ("restarts", "max_steps"):
+        for name in ("restarts", "max_steps", "patience"):
             if (count := getattr(self, name)) is not None:
                 setattr(self, name, whole_number(name, count))
         self.tol = None if self.tol is None else real_number("tol", self.tol)
+        if self.max_seconds is not None:
+            self.max_seconds = real_number("max_seconds", self.max_seconds, positive=True)
         self.seeds = read_each("seed", self.seed, lambda name, seed: whole_number(name, seed, 0))
 
     @property

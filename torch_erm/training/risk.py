@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torch_erm.data.tables import as_pair
+from torch_erm.data.survey import as_pair
 from torch_erm.losses import LossLike
 from torch_erm.problem.modules import device_of, eval_mode, outputs_of
 from torch_erm.training.inputs import PROBE_ROWS, adapted, read_inputs

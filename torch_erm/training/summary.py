@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from torch_erm.losses import Target
+from torch_erm.problem.streamed import total_rows
 from torch_erm.training.batch import Batch
 from torch_erm.training.task import Task
 
@@ -25,11 +26,14 @@ def hyperparameters(batch: Batch) -> dict[str, Any]:
         "constraint": "none" if s.constraint is None else repr(s.constraint),
         "solver": batch.solver.name,
         "restarts": batch.run.restarts,
-        "rows": s.train.rows,
+        "rows": total_rows(s.train),
         "seed": int(s.seeds),
     }
     own = batch.solver.settings.items()
-    return settings | {name: v if isinstance(v, int | float) else repr(v) for name, v in own}
+    return settings | {
+        name: v if isinstance(v, int | float) else getattr(v, "__name__", repr(v))
+        for name, v in own
+    }
 
 
 def picture(task: Task) -> NDArray[np.uint8] | None:

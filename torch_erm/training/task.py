@@ -49,7 +49,8 @@ class Task(Stacked):
     metrics: dict[str, Loss]
     current: Params
     """The weights that the module came with."""
-    validation: Sample | None = None
+    validation: Sample | None
+    targets: TargetForm
 
 
 def check_module(model: Any) -> None:
@@ -62,7 +63,10 @@ def check_module(model: Any) -> None:
         raise ValueError("model has lazy parameters; run it once on a batch to give them shapes")
 
 
-def prepare(model: nn.Module, loss: LossLike, options: Options, device: torch.device) -> Task:
+def prepare(
+    model: nn.Module, loss: LossLike, options: Options, device: torch.device, labels: Any = None
+) -> Task:
+    """`labels` are targets to learn the coding from, where `options` holds only some rows."""
     if not any(p.requires_grad for p in model.parameters()):
         raise ValueError("model has no trainable parameters")
     raw_x, raw_y = options.data
@@ -72,7 +76,9 @@ def prepare(model: nn.Module, loss: LossLike, options: Options, device: torch.de
     start_training(own)
     form, x, output = read_inputs(own, raw_x, device)
     probe = x.values[0, :PROBE_ROWS].detach()
-    targets = TargetForm.for_output(loss, raw_y, output, len(probe), options.classes)
+    targets = TargetForm.for_output(
+        loss, raw_y if labels is None else labels, output, len(probe), options.classes
+    )
     module = adapted(own, form, targets.output_tree is not None)
     enumerable = isinstance(module, Enumerable)
     if not enumerable:
@@ -85,6 +91,7 @@ def prepare(model: nn.Module, loss: LossLike, options: Options, device: torch.de
         first = form.rows_at(probe)[0]
         rows = first.coo(float_dtype(module)) if isinstance(first, SparseRows) else None
         structure = on_sparse_rows(structure, module, probe, rows)
+        form = replace(form, compressed=structure.sparse_layer is not None)
         data = first.values if isinstance(first, SparseRows) else first
     if structure.linear or structure.sparse_layer is not None or enumerable:
         wide = float_dtype(module)
@@ -120,6 +127,8 @@ def prepare(model: nn.Module, loss: LossLike, options: Options, device: torch.de
         penalty, penalised = None, ()
     constraint, constrained = _bind(_constraint(module, options.constraint), module, structure)
     trainee = snapshot(module) if structure.stochastic else module
+    if options.solver is not None and options.solver.precision is not None:
+        structure = replace(structure, chain=[])  # Autocast acts on the module's own forward.
     module.eval()
     own.training = False
     predictor = Predictor(own, form, targets.outputs, targets.coding)
@@ -140,7 +149,9 @@ def prepare(model: nn.Module, loss: LossLike, options: Options, device: torch.de
         constraint=constraint,
         constrained=constrained,
     )
-    return Task(statement, predictor, test, metrics, _first_weights(statement, options), validation)
+    return Task(
+        statement, predictor, test, metrics, _first_weights(statement, options), validation, targets
+    )
 
 
 def _first_weights(statement: Statement, options: Options) -> Params:
