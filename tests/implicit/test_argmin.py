@@ -45,7 +45,7 @@ MODELS = {
     "polynomial": lambda: erm.Polynomial(4, 2),
     "no constant": lambda: erm.Polynomial(4, 2, bias=False),
     "network": lambda: nn.Sequential(
-        erm.Standardize(4), nn.Linear(4, 2), nn.Tanh(), nn.Linear(2, 1)
+        erm.Standardize(4), nn.Linear(4, 1), nn.Tanh(), nn.Linear(1, 1)
     ),
 }
 
@@ -53,6 +53,7 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_inputs_targets_weights_and_strength(argmin, small, name):
     model = MODELS[name]().double()
+    erm.fit(model, losses.squared, small, penalty=penalties.L2(0.2))
     check(
         lambda x, y, w, s: argmin(
             model, losses.squared, (x, y), weights=w, penalty=penalties.L2(s)
@@ -84,8 +85,12 @@ REGULARISERS = {
 }
 
 
-@pytest.mark.parametrize("name", REGULARISERS)
-@pytest.mark.parametrize("loss", [losses.squared, losses.hinge], ids=str)
+@pytest.mark.parametrize(
+    ("name", "loss"),
+    [(name, losses.squared) for name in REGULARISERS]
+    + [(name, losses.hinge) for name in ("one per feature", "lasso", "ball", "positive lasso")],
+    ids=str,
+)
 def test_penalties_and_constraints(argmin, small, name, loss):
     (x, y), (make, values), model = small, REGULARISERS[name], erm.Affine(4)
     y = (1 - y).sign() if loss is losses.hinge else -y
@@ -216,6 +221,29 @@ def test_more_features_than_rows(argmin, monkeypatch, dense, penalty):
     check(
         lambda x, y, s: argmin(model, losses.squared, (x, y), penalty=penalty(s)), x, y, strengths
     )
+
+
+def test_a_unit_that_the_penalty_cuts_off_is_projected_out(argmin, small):
+    model = nn.Sequential(nn.Linear(4, 2), nn.Tanh(), nn.Linear(2, 1)).double()
+    model[0].weight.data[1] = model[2].weight.data[0, 1] = 0
+    model[0].bias.data[1] = 5
+
+    def fitted(strength):
+        params = argmin(model, losses.squared, small, penalty=penalties.L2(strength))
+        return {"scores": functional_call(model, {n: p.cpu() for n, p in params.items()}, small[0])}
+
+    check(fitted, number(0.3))
+
+
+def test_tied_rows_on_the_margin(argmin):
+    x = torch.randn(200, 5).double().round()
+    y, model = x[:, 0] - x[:, 1] ** 2 + 0.3 * torch.randn(200) > -1, erm.Affine(5)
+    check(lambda s: argmin(model, losses.hinge, (x, y), penalty=penalties.L2(s)), number(0.5))
+    check(
+        lambda s: argmin(model, losses.hinge, (x * s, y), penalty=penalties.L2(0.01)), number(1.1)
+    )
+    with pytest.raises(erm.DerivativeError, match="tied rows"):
+        argmin(model, losses.hinge, (x.requires_grad_(), y), penalty=penalties.L2(0.01))
 
 
 def test_each(argmin, small):

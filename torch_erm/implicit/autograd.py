@@ -1,6 +1,6 @@
 """Small helpers around `torch.autograd`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -61,19 +61,29 @@ def carries_derivative(value: Any) -> bool:
     )
 
 
-def depends_on_more_than(value: Tensor, own: Tensor) -> bool:
-    """Whether `value` has a derivative in any leaf but `own`."""
-    if unpack_dual(value).tangent is not None:
-        return True
+def other_leaves(value: Tensor, own: Tensor) -> Iterator[Tensor]:
+    """The leaves of `value`'s graph, but for `own`."""
     waiting: list[Any] = [value.grad_fn]
     seen = {None}
     while waiting:
         if (node := waiting.pop()) not in seen:
-            if getattr(node, "variable", own) is not own:
-                return True
+            if (found := getattr(node, "variable", own)) is not own:
+                yield found
             seen.add(node)
             waiting += [earlier for earlier, _ in node.next_functions]
-    return False
+
+
+def depends_on_more_than(value: Tensor, own: Tensor) -> bool:
+    has_tangent = unpack_dual(value).tangent is not None
+    return has_tangent or next(other_leaves(value, own), None) is not None
+
+
+def sensitivity(value: Tensor, own: Tensor) -> float:
+    """The size of a scalar's derivative in all but `own`."""
+    parts = [unpack_dual(value).tangent]
+    if leaves := list(other_leaves(value, own)):
+        parts += torch.autograd.grad(value, leaves, retain_graph=True, allow_unused=True)
+    return sum(part.detach().norm().item() for part in parts if part is not None)
 
 
 def noise(like: Tensor, *shape: int) -> Tensor:

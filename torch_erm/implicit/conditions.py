@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from torch_erm.implicit.autograd import gradient, leaf
-from torch_erm.implicit.objective import Objective, Scale
+from torch_erm.implicit.objective import Gauge, Objective, Scale
 from torch_erm.penalties.base import Face, Regulariser
 from torch_erm.problem.coefficients import Term
 
 _FLAT = 1e-5
 _MARGIN = 1e-7
+_INSET = 1e-2
 
 
 class Forces(NamedTuple):
@@ -49,9 +50,9 @@ class Conditions:
         units: Callable[[], Tensor],
         reach: float,
         forces: Forces | None,
-        shifts: list[str],
+        gauge: Gauge,
     ) -> None:
-        self.objective, self.shifts = objective, shifts
+        self.objective, self.gauge = objective, gauge
         self.faces: list[Face] = []
         self.pins: list[Tensor] = []
         """For each term, the coefficients that are parameters, and are pinned."""
@@ -87,11 +88,23 @@ class Conditions:
             starts.append(
                 forces.rows[kinks] if forces and known else theta.new_zeros(int(kinks.sum()))
             )
+            end = len(gauge.dead) + sum(map(len, places + starts))
+            self.kinks = slice(end - len(starts[-1]), end)
         named = objective.hypothesis.named(theta)
-        starts += [theta.new_zeros(named[name][0].numel()) for name in shifts]
-        self.places = torch.cat([taken.new_zeros(0, dtype=torch.long), *places])
+        starts += [theta.new_zeros(named[name][0].numel()) for name in gauge.shifts]
+        self.places = torch.cat([gauge.dead, *places])
         self.multipliers = torch.cat([theta.new_zeros(len(self.places)), *starts])
         """A first estimate."""
+
+    def limits(self) -> tuple[Tensor, Tensor]:
+        """Bounds just inside the multipliers' ranges. Only those of a loss's kinks are finite."""
+        high = torch.full_like(self.multipliers, torch.inf)
+        low, o = -high, self.objective
+        if self.sides is not None and (pieces := o.loss.pieces(o.y)) is not None:
+            kinks, inset = self.sides == 0, _INSET * (pieces.high - pieces.low)
+            for limit, slope in ((low, pieces.low + inset), (high, pieces.high - inset)):
+                limit[self.kinks] = (slope * o.weights).detach().expand_as(kinks)[kinks]
+        return low, high
 
     def agrees_with(self, other: "Conditions") -> bool:
         pairs = [(a.pattern, b.pattern) for a, b in zip(self.faces, other.faces, strict=True)]
@@ -101,7 +114,8 @@ class Conditions:
 
     def evaluate(self, theta: Tensor) -> Parts:
         o = self.objective
-        cost, pinned, equations = theta.new_zeros(()), [theta[:0].detach()], []
+        dead = theta[self.gauge.dead] if len(self.gauge.dead) else theta.detach()[:0]
+        cost, pinned, equations = theta.new_zeros(()), [dead - dead.detach()], []
         coefficients = [term.coefficients.apply(theta[None])[0] for term in o.terms]
         for term, face, pins, w in zip(o.terms, self.faces, self.pins, coefficients, strict=True):
             if face.cost is not None:
@@ -124,9 +138,9 @@ class Conditions:
             ).double() * pieces.low
             risk = (slopes * errors).sum(0) @ o.weights
             equations.append(errors[self.sides == 0])
-        if self.shifts:
+        if self.gauge.shifts:
             named = o.hypothesis.named(theta)
-            equations += [named[name].sum(0).flatten() for name in self.shifts]
+            equations += [named[name].sum(0).flatten() for name in self.gauge.shifts]
         return Parts(risk, cost, torch.cat(pinned + equations), scores, coefficients)
 
     def forces(self, theta: Tensor, multipliers: Tensor) -> Forces:

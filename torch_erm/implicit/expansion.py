@@ -64,9 +64,9 @@ def expand(fitted: Fitted, damping: float | None) -> Expansion:
     if s.loss.kinked and s.loss.pieces(objective.y[:, :1]) is not None:
         objective, theta = _rounded(fitted, objective, theta)
         s, note = objective.statement, f", the kink of {s.loss.name} rounded off"
-    if s.structure.linear and fitted.converged and damping is None:
+    if fitted.linear and fitted.converged and damping is None:
         with torch.no_grad():
-            problem = None if s.proximal else build_problem(s, False, 1)
+            problem = None if s.proximal or not s.structure.linear else build_problem(s, False, 1)
         problem = problem if problem is not None and is_whitened(problem, s) else None
         # Where the Hessian fails, the damped curvature takes over, and the result says so.
         with contextlib.suppress(DerivativeError):
@@ -86,7 +86,7 @@ def _objective(fitted: Fitted, s: Statement) -> Objective:
     hypothesis: Hypothesis = (
         Linear(s, module, dtype)
         if s.structure.linear
-        else Network(s, module, dtype, x, widen=s.layout.size <= MAX_DENSE_SIZE)
+        else Network(s, module, dtype, x, widen=fitted.linear or s.layout.size <= MAX_DENSE_SIZE)
     )
     parts = [(s.penalty, s.penalised), (s.constraint, s.constrained)]
     return Objective.of(s, hypothesis, (x, s.train.y[0], fitted.weights), [*parts])

@@ -34,6 +34,11 @@ class Fitted:
             raise ValueError("leaving a row out needs at least two rows of positive weight")
 
     @property
+    def linear(self) -> bool:
+        structure = self.task.statement.structure
+        return structure.linear or structure.sparse_layer is not None
+
+    @property
     def fragile_statistics(self) -> list[str]:
         """The layers whose statistics, learned anew without a row, would change the fit."""
         s = self.task.statement

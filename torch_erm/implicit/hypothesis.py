@@ -15,6 +15,8 @@ from torch_erm.problem.statement import Statement
 from torch_erm.problem.structure import full_name
 from torch_erm.training.inputs import PROBE_ROWS
 
+_SPARSE_ROW_COST = 256
+
 
 class Hypothesis:
     """Outputs are `(k, n)`, on rows that `read` has prepared."""
@@ -109,6 +111,8 @@ class Network(Hypothesis):
         self, s: Statement, module: nn.Module, dtype: torch.dtype, x: Tensor, widen: bool
     ) -> None:
         self.input_dtype, self.row_cost = dtype, activations_per_row(module, x)
+        if s.structure.sparse_layer is not None:
+            self.row_cost = s.outputs + _SPARSE_ROW_COST
         if widen and (own := float_dtype(module)) != torch.float64:
             wide = torch.float64 if dtype.is_floating_point else dtype
             try:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from torch_erm.data.tables import as_numbers
 from torch_erm.each import Each, count_fits
-from torch_erm.implicit.autograd import carries_derivative, depends_on_more_than
+from torch_erm.implicit.autograd import carries_derivative, depends_on_more_than, noise, sensitivity
 from torch_erm.implicit.errors import DerivativeError
 from torch_erm.implicit.fits import check_supported, is_whitened, solve_in_chunks
 from torch_erm.implicit.hypothesis import Hypothesis, Linear, Network, learn_statistics, linked_copy
@@ -230,6 +230,17 @@ def _attached(optimum: Optimum) -> Tensor:
     varying = [depends_on_more_than(part, residual.at) for part in parts]
     if not any(varying):
         return optimum.theta.detach()
+    if optimum.system.redundant and varying[2]:
+        mix = noise(residual.held, len(residual.held))
+        apart, in_all = (
+            sensitivity(own @ residual.held, residual.at)
+            for own in (optimum.system.forceless(mix), mix)
+        )
+        if apart > 1e-5 * in_all:
+            raise DerivativeError(
+                "tied rows lie on a kink of the loss, so the minimiser has no derivative in their "
+                "x or y. Merge them into one weighted row, detach x and y, or use a smooth loss."
+            )
     # A part that depends on the parameters alone would cost a pass over the data for nothing.
     of_risk, of_rest, held = (p if v else p.detach() for p, v in zip(parts, varying, strict=True))
     response = _Response.apply(torch.cat([of_risk + of_rest, held]), optimum.system)

@@ -30,6 +30,15 @@ class Scale(NamedTuple):
     """The size of the solution, in units in which the curvature is 1."""
 
 
+class Gauge(NamedTuple):
+    """The directions that change no loss, which are held fixed."""
+
+    shifts: list[str]
+    """Parameters with one row for each output, which sum to zero."""
+    dead: Tensor
+    """Places in the flat vector."""
+
+
 @dataclass
 class Objective:
     statement: Statement
@@ -90,6 +99,12 @@ class Objective:
             stiffness = 1 / (size + u.std(correction=0).item() or 1.0)
         return Scale(stiffness, (size + stiffness * spread) ** 0.5 or 1.0)
 
+    def _sensitivities(self, theta: Tensor) -> Tensor:
+        """`(P,)`: about the mean square of the outputs' derivative in each parameter."""
+        local = self.hypothesis.linearise(theta, self.rows[self._sample].detach())
+        slopes = noise(theta, _PROBES, *local.scores.shape)
+        return local.pull(slopes).square().mean(0) / slopes.shape[2]
+
     def units(self, theta: Tensor, scale: Scale) -> Tensor:
         """`(P,)`: about one over the root of the curvature in each parameter."""
         if self.hypothesis.linear:
@@ -97,9 +112,7 @@ class Objective:
             squares = (self.weights.detach() @ rows.square()).repeat(outputs)
             squares = torch.cat([squares, squares.new_ones(len(theta) - len(squares))])
         else:
-            local = self.hypothesis.linearise(theta, self.rows[self._sample].detach())
-            slopes = noise(theta, _PROBES, *local.scores.shape)
-            squares = local.pull(slopes).square().mean(0) / slopes.shape[2]
+            squares = self._sensitivities(theta)
             # A parameter that the sampled rows do not reach may still matter to others.
             squares = torch.where(squares > 1e-12 * squares.median(), squares, squares.median())
         curvature = scale.stiffness * squares
@@ -109,8 +122,29 @@ class Objective:
                 curvature = curvature + gradient(term.value(at[None])[0], at).detach().abs()
         return torch.where(curvature > 0, curvature, scale.stiffness).rsqrt()
 
+    def gauge(self, theta: Tensor, scale: Scale) -> Gauge:
+        return Gauge(self._idle_shifts(theta), self._dead_parameters(theta, scale))
+
+    def _dead_parameters(self, theta: Tensor, scale: Scale) -> Tensor:
+        """Where a penalty has cut a unit off, nothing fixes its bias."""
+        free = torch.zeros_like(theta, dtype=torch.bool)
+        if self.hypothesis.linear or not self.terms:
+            return free.nonzero()[:, 0]
+        for name, own in self.hypothesis.named(free).items():
+            own.fill_(self.statement.is_free(name))
+        sizes = 1 + theta.abs()
+        effects = (scale.stiffness * self._sensitivities(theta)).sqrt() * sizes
+        dead = free & (effects < 1e-6 * scale.length)
+        if dead.any() and not self._changes_no_loss(theta, dead * sizes * noise(theta, len(theta))):
+            dead.zero_()
+        return dead.nonzero()[:, 0]
+
     @torch.no_grad()
-    def idle_shifts(self, theta: Tensor) -> list[str]:
+    def _changes_no_loss(self, theta: Tensor, move: Tensor) -> bool:
+        before = self.losses(theta)
+        return bool((self.losses(theta + move) - before).abs().max() <= 1e-5 * before.abs().mean())
+
+    def _idle_shifts(self, theta: Tensor) -> list[str]:
         """The free parameters to whose rows one vector can be added without changing any loss."""
         s, shapes = self.statement, self.hypothesis.layout.shapes
         if s.outputs == 1 or isinstance(self.loss, Pointwise):
@@ -118,11 +152,10 @@ class Objective:
         free = [name for name in shapes if shapes[name][:1] == (s.outputs,) and s.is_free(name)]
         if self.loss.shift_invariant and self.hypothesis.linear:
             return free
-        before = self.losses(theta)
 
         def idle(name: str) -> bool:
-            moved = theta.clone()
-            self.hypothesis.named(moved)[name].add_(noise(theta, *shapes[name][1:]))
-            return bool((self.losses(moved) - before).abs().max() <= 1e-5 * before.abs().mean())
+            move = torch.zeros_like(theta)
+            self.hypothesis.named(move)[name].add_(noise(theta, *shapes[name][1:]))
+            return self._changes_no_loss(theta, move)
 
         return list(filter(idle, free))

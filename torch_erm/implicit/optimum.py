@@ -10,7 +10,13 @@ from torch import Tensor
 from torch_erm.checks import fits_in_memory
 from torch_erm.implicit.autograd import gradient, leaf, noise, pull_back
 from torch_erm.implicit.conditions import Conditions, Forces
-from torch_erm.implicit.errors import DEGENERATE, NO_SECOND_DERIVATIVE, ON_A_KINK, DerivativeError
+from torch_erm.implicit.errors import (
+    DEGENERATE,
+    INDEFINITE,
+    NO_SECOND_DERIVATIVE,
+    ON_A_KINK,
+    DerivativeError,
+)
 from torch_erm.implicit.objective import Objective
 from torch_erm.implicit.system import Frame, Scaled, System, Whitened
 from torch_erm.problem.problem import Problem
@@ -18,6 +24,7 @@ from torch_erm.problem.problem import Problem
 _REACHES = (1e-6, 1e-4, 1e-8)
 """How near a kink a solver's answer may be taken to lie on it, in the order of trial."""
 _MOST_STEPS = 12
+_PROJECTIONS = 500
 _MOST_DENSE = 2000
 _MOST_FOR_MATRIX = 4e10
 """Multiplications, as is the next."""
@@ -93,13 +100,26 @@ def most_dense(objective: Objective) -> int:
     return min(int(_MOST_FOR_MATRIX / cost), _MOST_DENSE)
 
 
+def _within(system: System, multipliers: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """Multipliers of the same force within the limits, if alternating projections find any."""
+    for _ in range(_PROJECTIONS):
+        excess = multipliers - multipliers.clamp(low, high)
+        if (excess.abs() <= 1e-3 * (high - low)).all():
+            break
+        multipliers = multipliers - 1.9 * system.forceless(excess)
+    return multipliers
+
+
 class _Newton:
     def __init__(
         self, objective: Objective, start: Tensor, problem: Problem | None, rough: bool
     ) -> None:
         self.objective, self.start, self.problem, self.rough = objective, start, problem, rough
-        self.scale, self.shifts = objective.scale(start), objective.idle_shifts(start)
-        self.units = functools.cache(lambda: objective.units(start, self.scale))
+        self.scale = objective.scale(start)
+        self.gauge = objective.gauge(start, self.scale)
+        self.units = functools.cache(
+            lambda: objective.units(start, self.scale).index_fill(0, self.gauge.dead, 1.0)
+        )
         self.has_faces = objective.statement.proximal or objective.loss.kinked
         loss, narrow = objective.loss, objective.hypothesis.dtype != torch.float64
         self.trusted = objective.hypothesis.linear and (loss.smooth or loss.kinked)
@@ -118,6 +138,8 @@ class _Newton:
                 [len(theta), len(residual.held)]
             )
             theta, multipliers = theta + move, conditions.multipliers + change
+            if system.redundant:
+                multipliers = _within(system, multipliers, *conditions.limits())
             moved = self._length(system, move, right) / self.scale.length
             # Rounding may stop the steps early, and only a kink could mimic that.
             settled = moved <= self.tol or (self.trusted and before / 2 < moved < 1e-4)
@@ -136,11 +158,12 @@ class _Newton:
                     if not self._feasible(system, residual.held.detach()):
                         break
                 system.probe()
+                self._check_dead(residual)
                 return Optimum(theta, residual, system)
         raise DerivativeError(DEGENERATE if self.trusted and self.has_faces else ON_A_KINK)
 
     def _conditions(self, theta: Tensor, reach: float, forces: Forces | None) -> Conditions:
-        return Conditions(self.objective, theta, self.scale, self.units, reach, forces, self.shifts)
+        return Conditions(self.objective, theta, self.scale, self.units, reach, forces, self.gauge)
 
     def _system(self, conditions: Conditions, residual: Residual) -> System:
         places, problem = conditions.places, self.problem
@@ -184,6 +207,13 @@ class _Newton:
             return True
         allowed = self.tol * self.scale.length * (system.jacobian * self.units()).norm(dim=1)
         return bool((held[len(system.pinned) :].abs() <= allowed).all())
+
+    def _check_dead(self, residual: Residual) -> None:
+        """A parameter that has no effect alone may have one together with another."""
+        if len(dead := self.gauge.dead):
+            move = torch.zeros_like(self.start).index_copy(0, dead, noise(self.start, len(dead)))
+            if (residual.hessian(move[None]) * self.units()).norm() > 1e-4 * self.scale.length:
+                raise DerivativeError(INDEFINITE)
 
     def _check_hessian(self, conditions: Conditions, residual: Residual) -> None:
         """Compare it with a finite difference: autograd silently skips what it cannot follow."""

@@ -134,6 +134,17 @@ class System:
             return moves
         return self.frame.expand(conjugate_gradients(self.product, self.along(right), self.tol))
 
+    @property
+    def redundant(self) -> bool:
+        """Whether some constraints follow from the others, as for tied rows on a kink."""
+        return len(self.normals) < len(self.jacobian)
+
+    def forceless(self, multipliers: Tensor) -> Tensor:
+        """The nearest multipliers that together exert no force."""
+        own = multipliers[len(self.pinned) :]
+        own = own - self.pseudoinverse @ (own @ self.jacobian)
+        return torch.cat([-(own @ self.jacobian)[self.pinned], own])
+
     def solve(self, right: Tensor, refined: bool = True) -> Tensor:
         """The move, followed by the multipliers."""
         count = len(self.pinned)

@@ -78,6 +78,10 @@ class _TwoSlopes(_Regression):
         return Pieces(*self._arms(y), y)
 
 
+class _Absolute(_TwoSlopes):
+    """`|ŷ - y|`, whose minimiser is the median of `y`."""
+
+
 class _Huber(_Regression):
     name = "huber"
     smooth = True
@@ -121,7 +125,7 @@ class _Poisson(Pointwise):
 
 
 squared: Loss = _Squared()
-absolute: Loss = _TwoSlopes("absolute", 0.5, 2.0)
+absolute: Loss = _Absolute("absolute", 0.5, 2.0)
 poisson: Loss = _Poisson()
 
 

@@ -119,6 +119,8 @@ def _shaped_like(rows: Tensor, w: Tensor) -> Tensor:
 
 
 class Penalty(Regulariser):
+    """What the objective adds to the risk. A subclass defines `cost`, `nearest` and `jacobian`."""
+
     quadratic = False
     """Whether this is `strength / 2 · ‖w‖²`, which the smooth solvers take."""
     strength: Tensor
@@ -144,6 +146,8 @@ class Penalty(Regulariser):
 
 
 class Constraint(Regulariser):
+    """A set that the weights must lie in. A subclass defines `nearest`, `jacobian` and `vertex`."""
+
     bounded = True
     """Whether `vertex` is available."""
 

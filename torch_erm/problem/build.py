@@ -116,9 +116,8 @@ def _design(s: Statement, features: Tensor) -> Design:
     )
 
 
-def _norm(s: Statement) -> Norm:
-    matrices = s.coefficient_matrices(s.module.get_submodule(s.structure.chain[0]))
-    if (roots := _root_shares(s)) is not None:
+def _norm(s: Statement, matrices: Tensor | None, roots: Tensor | None) -> Norm:
+    if roots is not None:
         roots = torch.nn.functional.pad(roots, (int(s.layers[0][1] is not None), 0), value=1.0)
         matrices = torch.diag_embed(roots) if matrices is None else roots[..., None] * matrices
     return Norm(_strength(s), matrices, int(s.is_free(s.layers[0][1])))
@@ -140,10 +139,24 @@ def _ridge(s: Statement, model: Model) -> Ridge:
 
 
 def _whitened_model(s: Statement, features: Tensor) -> LinearModel:
-    design, norm, eps = _design(s, features), _norm(s), torch.finfo(float_dtype(s.module)).eps
-    targets = s.train.y.double() if s.loss.quadratic else None
+    matrices = s.coefficient_matrices(s.module.get_submodule(s.structure.chain[0]))
+    roots, rescaling = _root_shares(s), None
+    if roots is not None and matrices is None and features.shape[1] < features.shape[2]:
+        # Strengths of their own are a rescaling of the features, which needs no square matrix.
+        features, rescaling, roots = features / roots[:, None], roots, None
+    design, norm = _design(s, features), _norm(s, matrices, roots)
+    eps, targets = (
+        torch.finfo(float_dtype(s.module)).eps,
+        s.train.y.double() if s.loss.quadratic else None,
+    )
     whitening = whiten(design, s.train.weights, s.loss.typical_curvature, norm, eps, targets)
-    return LinearModel.whitening(design, whitening, norm, s.outputs, s.layers[0])
+    model = LinearModel.whitening(design, whitening, norm, s.outputs, s.layers[0])
+    if rescaling is None:
+        return model
+    basis = whitening.basis.clone()
+    basis[:, design.intercept :] /= rescaling[..., None]
+    shift = None if design.shift is None else design.shift * rescaling[:, None]
+    return model.replace(whitened=whitening.replace(basis=basis), shift=shift)
 
 
 def _standardised_model(s: Statement, features: Tensor) -> LinearModel:
