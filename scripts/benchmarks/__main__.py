@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 NAMES = sorted(
-    path.stem for path in Path(__file__).parent.glob("[a-z]*.py") if path.stem != "measure"
+    path.stem for path in Path(__file__).parent.glob("[a-z]*.py") if "def main" in path.read_text()
 )
 
 if __name__ == "__main__":

@@ -6,22 +6,7 @@ import torch
 
 import torch_erm as erm
 from scripts.benchmarks.measure import extra_megabytes, report, timed
-
-STEPS, RATE = 1000, 1e-2
-
-
-def with_vmap(net, xs, ys):
-    params = {
-        name: p.detach().expand(len(xs), *p.shape).clone().requires_grad_()
-        for name, p in net.named_parameters()
-    }
-    optimizer = torch.optim.Adam(params.values(), RATE, foreach=True)
-    forward = torch.func.vmap(lambda own, x: torch.func.functional_call(net, own, (x,)))
-    for _ in range(STEPS):
-        optimizer.zero_grad()
-        (forward(params, xs)[..., 0] - ys).square().mean(1).sum().backward()
-        optimizer.step()
-    return (forward(params, xs)[..., 0] - ys).square().mean().item()
+from scripts.benchmarks.nets import RATE, STEPS, teachers, with_vmap
 
 
 @jax.jit
@@ -52,10 +37,7 @@ def with_jax(params, xs, ys):
 
 
 def compare(fits, rows, target=None):
-    torch.manual_seed(0)
-    net, xs = erm.ReLUNet(3, 4, 1), torch.randn(fits, rows, 3)
-    ys = ((xs @ torch.randn(fits, 3, 4)).relu() @ torch.randn(fits, 4, 1))[..., 0]
-    ys, work = ys + 0.1 * torch.randn_like(ys), f"{fits:,} nets on {rows:,} points"
+    (net, xs, ys), work = teachers(fits, rows), f"{fits:,} nets on {rows:,} points"
     solver = erm.solvers.FirstOrder(torch.optim.Adam, RATE, STEPS)
     in_jax = jax.tree.map(
         lambda t: jnp.asarray(t.detach().numpy()), (list(net.parameters()), xs.mT, ys)
