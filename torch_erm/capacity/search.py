@@ -16,8 +16,11 @@ from torch_erm.problem.problem import Problem
 from torch_erm.training.driver import Run
 
 _POOL = 1024
-_ROUNDS = 3
-_STEPS = 100
+_ROUNDS = 2
+_STEPS = 40
+_SCOUTS = 64
+_RESTARTS = 8
+_WORTHWHILE = 2e-3
 
 
 def infinite(subject: Subject, free: Sequence[str]) -> ValueError:
@@ -102,19 +105,45 @@ class Search:
         return torch.cat([self._suprema(part) for part in signs.split(self.size)])
 
     def _suprema(self, signs: Tensor) -> Tensor:
-        problem, pool, table = self._problem(self.subject, signs), self.pool, self.table
-        reached = torch.full_like(signs[:, 0], -torch.inf)
-        for number in range(_ROUNDS + 1):
-            best, leader = (signs @ table.T).nan_to_num_(-torch.inf, -torch.inf).max(1)
-            behind = (best - reached > 1e-3 * best.abs()).nonzero()[:, 0]
-            if number == _ROUNDS or not len(behind):
-                break
-            run = Run(problem.select(behind), pool[leader[behind]])
+        problem = self._problem(self.subject, signs)
+        self.pool, self.table = self.pool[-self.size :], self.table[-self.size :]
+        best, leader = _leaders(signs, self.table)
+
+        def climb(members: Tensor, start: Tensor) -> Tensor:
+            """Update every row's leader, and return what these members reached themselves."""
+            run = Run(problem.select(members), start)
             run.minimise(AdaptiveSteps(), _STEPS)
             found = self._table(run.outcome.point)
-            reached[behind] = best[behind].fmax((signs[behind] * found).sum(1))
-            pool, table = torch.cat([pool, run.outcome.point]), torch.cat([table, found])
+            value, place = _leaders(signs, found)
+            leader.copy_(torch.where(value > best, place + len(self.pool), leader))
+            best.clamp_(min=value)
+            self.pool = torch.cat([self.pool, run.outcome.point])
+            self.table = torch.cat([self.table, found])
+            return (signs[members] * found).sum(1)
+
+        def restart_pays(members: Tensor) -> bool:
+            before = best[members].sum()
+            climb(members, random_points(self.subject, len(members) + 1)[1:])
+            return bool(best[members].sum() - before > _WORTHWHILE * before.abs())
+
+        everyone = torch.arange(len(signs), device=signs.device)
+        reached = torch.full_like(best, -torch.inf)
+        for _ in range(_ROUNDS):
+            if len(behind := everyone[best - reached > _WORTHWHILE * best.abs()]):
+                reached[behind] = best[behind].fmax(climb(behind, self.pool[leader[behind]]))
+        # A few rows show whether fresh starts find higher peaks than shared ones do.
+        if restart_pays(everyone[:_SCOUTS]):
+            for _ in range(_RESTARTS):
+                if not restart_pays(everyone):
+                    break
         if not best.isfinite().all():
             raise ValueError("the model or the loss gives no finite values on these points")
-        self.pool, self.table = pool[-2 * self.size :], table[-2 * self.size :]
         return best / self.subject.rows
+
+
+def _leaders(signs: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's best sum over the hypotheses that have finite values, and who gives it."""
+    broken = ~table.sum(1).isfinite()
+    sums = signs @ table.T
+    best, leader = (sums.masked_fill_(broken, -torch.inf) if broken.any() else sums).max(1)
+    return best, leader

@@ -44,8 +44,9 @@ class Composition:
 
     @property
     def counts_errors(self) -> bool:
-        assert self.loss is None or self.y is not None
-        return self.y is not None and len(self.y) == 1 and self.loss.target is Target.LABEL  # type: ignore[union-attr]
+        if self.loss is None or self.y is None:
+            return False
+        return self.loss.target is Target.LABEL and len(self.y) == 1
 
     def suprema(self) -> Suprema:
         subject, module = self.subject, self.subject.module
