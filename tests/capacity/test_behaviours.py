@@ -129,7 +129,7 @@ def test_fits_find_more_than_draws_alone():
 def test_refusals():
     with pytest.raises(ValueError, match=f"{cover(100, 11):,} behaviours"):
         erm.behaviours(erm.Affine(10), torch.randn(100, 10))
-    with pytest.raises(ValueError, match="at least 500,500 behaviours"):
+    with pytest.raises(ValueError, match="up to 500,501 behaviours"):
         erm.behaviours(erm.Intervals(), torch.arange(1000))
     with pytest.raises(ValueError, match="one output"):
         erm.behaviours(erm.Affine(2, 3), torch.randn(4, 2))

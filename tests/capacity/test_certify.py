@@ -14,7 +14,6 @@ from torch_erm import Each, losses
 from torch_erm.capacity import bounds
 from torch_erm.capacity.leaks import copied_rows, fingerprints
 from torch_erm.penalties import L2
-from torch_erm.training.saving.result_file import load
 
 SOURCE = erm.data.GaussianClasses([1.5, 0.5])
 RIDGE = L2(1e-2)
@@ -188,12 +187,12 @@ def test_weights(train):
 def test_a_loaded_result(train, test, tmp_path):
     result = erm.fit(erm.Affine(2), losses.logistic, train, test=test)
     result.save(tmp_path / "plain")
-    assert erm.certify(load(tmp_path / "plain"), data=train, test=test) == erm.certify(result)
+    assert erm.certify(erm.load(tmp_path / "plain"), data=train, test=test) == erm.certify(result)
     with pytest.raises(ValueError, match="pass data="):
-        erm.certify(load(tmp_path / "plain"))
+        erm.certify(erm.load(tmp_path / "plain"))
     options = {"validation": test, "weights": torch.rand(400)}
     erm.fit(erm.Affine(2), losses.logistic, train, **options).save(tmp_path / "steered")
-    assert not applying(erm.certify(load(tmp_path / "steered"), data=train, test=test))
+    assert not applying(erm.certify(erm.load(tmp_path / "steered"), data=train, test=test))
 
 
 def test_sparse_rows_get_the_hold_out_bound(train, test):

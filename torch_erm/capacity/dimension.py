@@ -47,7 +47,7 @@ class Count(Estimate):
         sizes = sorted({1 + (last - 1) * step // _SIZES_DRAWN for step in range(_SIZES_DRAWN + 1)})
         counts = [_shattering(growth, n) for n in sizes]
         low, high = growth.vc_bounds
-        low = max([low, *(n for n, c in zip(sizes, counts, strict=True) if c.value == 2**n)])
+        low = max(low, growth.shattered)
         vc = Estimate(low, low, high, "exact" if low == high else "lower")
         columns: dict[str, list[Any]] = {
             "n": sizes,
@@ -69,7 +69,7 @@ class Count(Estimate):
         ax.plot(sizes, found, "o", label="exact" if exact else "found by search")
         ax.set_ylim(0, 1.3 * max(*ceiling, *found, 1))
         ax.locator_params(axis="x", integer=True)
-        ax.legend()
+        ax.legend(loc="lower right")
         return ax
 
 
@@ -147,6 +147,6 @@ def vc_dimension(
         if not found.shattered:
             break
         low, witness = n, found
-    drawn = 2 * low + 4 if growth.known(low + 1) else min(low + 3, most + 3)
+    drawn = 2 * low + 4 if growth.known(low + 1) else low + 3
     drawn = drawn if growth.pool is None else min(drawn, len(growth.pool))
     return _bracketed(low, high, witness, growth, drawn)

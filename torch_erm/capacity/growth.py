@@ -62,6 +62,8 @@ class Growth:
         with isolated(self.seed, self.device):
             probe = Subject.of(self.model, next(self._point_sets(2)), self.device)
         self.anatomy, self.unconstrained = probe.anatomy, probe.constraint is None
+        self.shattered = 0
+        """The size of the largest set that a search has shattered."""
 
     def _point_sets(self, n: int) -> Iterator[Tensor]:
         """Clouds at several scales, and spheres, on which every point is extreme."""
@@ -77,7 +79,9 @@ class Growth:
             yield cloud * (1.0, 3.0, 0.3)[number // 2 % 3]
 
     def known(self, n: int) -> int | None:
-        """The shattering coefficient, where a formula gives it."""
+        """The shattering coefficient, where a formula or an earlier search gives it."""
+        if n <= self.shattered:
+            return 1 << n
         if isinstance(module := self.anatomy.module, Enumerable):
             return module.shattering(n)
         if self.anatomy.polynomial:
@@ -103,6 +107,7 @@ class Growth:
                 if len(best) >= self.most(n):
                     break
         assert best is not None
+        self.shattered = max(self.shattered, n * best.shattered)
         return best
 
     @functools.cached_property

@@ -53,7 +53,8 @@ class Behaviours:
 
     def __repr__(self) -> str:
         amount = f"{len(self):,}" if self.exact else f"at least {len(self):,}"
-        return f"{amount} behaviours on {len(self.x):,} points" + ", shattered" * self.shattered
+        points = f"{len(self.x):,} point{'s' * (len(self.x) != 1)}" + ", shattered" * self.shattered
+        return f"{amount} behaviour{'s' * (len(self) != 1)} on {points}"
 
 
 def behaviours(

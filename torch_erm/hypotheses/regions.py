@@ -32,22 +32,27 @@ class _Cuts(NamedTuple):
 
     @classmethod
     def of(cls, column: Tensor) -> "_Cuts":
-        ordered, order = column.sort()
+        column = column.detach().contiguous()
+        # NumPy's vectorised sort is several times faster than torch's on a CPU.
+        order = torch.from_numpy(column.numpy().argsort()) if column.is_cpu else column.argsort()
+        ordered = column.index_select(0, order)
         room = (ordered[-1:] / 2 - ordered[:1] / 2).clamp(min=1)
         past_last = torch.nextafter(ordered[-1:] + room, room * torch.inf)
         below, above = torch.cat([ordered[:1] - room, ordered]), torch.cat([ordered, past_last])
         real = below < above
         real[0] = True
-        below, above = below[real], above[real]
+        ranks = real.nonzero()[:, 0]
+        below, above = below.index_select(0, ranks), above.index_select(0, ranks)
         middle = below / 2 + above / 2
-        return cls(order, real.nonzero()[:, 0], torch.where(middle > below, middle, above))
+        return cls(order, ranks, torch.where(middle > below, middle, above))
 
     @property
     def just_below(self) -> Tensor:
         return torch.nextafter(self.at, self.at.new_tensor(-torch.inf))
 
     def sums_below(self, gains: Tensor) -> Tensor:
-        return nn.functional.pad(gains[:, self.order].cumsum(1), (1, 0))[:, self.ranks]
+        sums = nn.functional.pad(gains.gather(1, self.order.expand_as(gains)).cumsum_(1), (1, 0))
+        return sums.gather(1, self.ranks.expand(len(sums), -1))
 
 
 def _parameter(*shape: int) -> nn.Parameter:
@@ -207,14 +212,15 @@ class Rectangles(_Regions):
     def representatives(self, x: Tensor) -> Params:
         """Move one side at a time. The distinct sets so far never outnumber the final ones."""
         x = self._rows(x)
+        every = [_Cuts.of(column) for column in x.T.cpu()]
+        boxes = math.prod(math.comb(len(cuts.at), 2) for cuts in every) + 1
+        check_enumeration(min(boxes, self.most_behaviours(len(x))), len(x))
         sets = np.packbits(np.ones((1, len(x)), dtype=bool), axis=1)
         sides = np.empty((1, 0))
-        for column in x.T.cpu():
-            cuts = _Cuts.of(column)
-            check_enumeration(len(cuts.at) * (len(cuts.at) - 1) // 2, len(x), "at least")
+        for column, cuts in zip(x.T.cpu(), every, strict=True):
             above = (column >= cuts.at[:, None]).numpy()
             for kept, places in ((above, cuts.at), (~above, cuts.just_below)):
-                sets, origin = _intersections(sets, np.packbits(kept, axis=1), len(x))
+                sets, origin = _intersections(sets, np.packbits(kept, axis=1))
                 before, cut = np.divmod(origin, len(places))
                 sides = np.column_stack([sides[before], places.numpy()[cut]])
         found = torch.from_numpy(sides).to(x.device)
@@ -247,9 +253,7 @@ class Intervals(Rectangles):
         super().__init__(1, signed=signed)
 
 
-def _intersections(
-    sets: np.ndarray, others: np.ndarray, points: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _intersections(sets: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct intersections of two lists of bit sets, and a pair's flat index for each."""
     as_key = f"V{sets.shape[1]}"
     found, origin = sets[:0], np.empty(0, dtype=np.int64)
@@ -260,5 +264,4 @@ def _intersections(
         origin = np.concatenate([origin, start * len(others) + np.arange(len(new))])
         first = np.unique(found.view(as_key)[:, 0], return_index=True)[1]
         found, origin = found[first], origin[first]
-        check_enumeration(len(found), points, "at least")
     return found, origin
