@@ -218,6 +218,7 @@ def test_bounded_losses_are_rescaled(train, test):
     assert applying(ramp) == {"hold-out", "Rademacher"}
     own = erm.certify(result, loss=lambda u, y: 2 + 5 * losses.ramp(u, y), loss_range=(2, 7))
     assert own.value == pytest.approx(2 + 5 * ramp["hold-out"].value)
+    assert "hedged capital" in repr(own)
     with pytest.raises(ValueError, match="outside its range"):
         erm.certify(result, loss=losses.logistic, loss_range=(0, 0.1))
 

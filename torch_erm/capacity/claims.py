@@ -23,7 +23,7 @@ from torch_erm.hypotheses import FiniteClass
 from torch_erm.hypotheses.enumerable import Enumerable
 from torch_erm.problem.modules import input_of
 
-_DRAWS = 64
+_DRAWS = 16
 
 
 class Claim(NamedTuple):

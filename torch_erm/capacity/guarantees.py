@@ -70,6 +70,9 @@ def certify(
     if loss is None:
         raise ValueError("this result no longer has its loss; pass a bounded loss=")
 
+    # Only rows that are held in memory as a pair can be read again.
+    own_data, own_test = (rows if isinstance(rows, tuple) else None for rows in (call.data, call.test))
+
     def read(name: str, given: Any, own: Any, argument: str) -> Evidence | None:
         if (rows := own if given is None else given) is None:
             return None
@@ -82,13 +85,13 @@ def certify(
         return replace(evidence, objection=objection)
 
     with isolated(0, resolve_device(None, result.model)):
-        train = read("data", data, call.data, "weights")
-        held_out = read("test", test, call.test, "test_weights")
+        train = read("data", data, own_data, "weights")
+        held_out = read("test", test, own_test, "test_weights")
         if (some := train or held_out) is None:
-            raise ValueError("this result no longer has its rows; pass data=, test= or both")
+            raise ValueError("this result refers to no rows in memory; pass data=, test= or both")
         seen = [("training", train.inputs)] if train else []
-        if data is not None and call.data is not None and not _same(data, call.data):
-            seen.append(("training", Inputs.of(predictor, call.data[0])))
+        if data is not None and own_data is not None and not _same(data, own_data):
+            seen.append(("training", Inputs.of(predictor, own_data[0])))
         objection = "the test rows were used to choose something" if test_used else None
         if isinstance(call.validation, tuple) or validation is not None:
             pairs = [p for p in (call.validation, validation) if isinstance(p, tuple | list)]
@@ -124,6 +127,6 @@ def _row(name: str, claim: Claim | str, delta: float, shares: int) -> Bound:
         return Bound(name, claim)
     low, high = claim.evidence.loss_range
     units = (claim.risk(delta), claim.risk(delta / shares), claim.evidence.mean)
-    value, joint, empirical = (low + (high - low) * unit for unit in units)
+    value, joint, empirical = (float(low + (high - low) * unit) for unit in units)
     rows, vacuous = claim.evidence.rows, value >= high
     return Bound(name, claim.note, claim.assumptions, value, joint, empirical, rows, vacuous)
