@@ -6,6 +6,7 @@ import scipy.sparse
 import torch
 from scipy import stats
 from torch import nn
+from torch.utils.data import DataLoader, StackDataset, TensorDataset
 
 import torch_erm as erm
 from tests import reference
@@ -244,3 +245,16 @@ def test_spambase_from_training_rows_alone(fit):
     found = erm.certify(result)
     assert found.best.name == "VC"
     assert found.best.empirical < found.value < 0.25
+
+
+def test_datasets_and_streams(train, test):
+    def certified(rows, held_out):
+        result = erm.fit(erm.Affine(2), losses.logistic, rows, test=held_out, max_steps=2)
+        return applying(erm.certify(result))
+
+    loader = DataLoader(StackDataset(*train), batch_size=100, shuffle=True)
+    assert certified(loader, TensorDataset(*test)) == {"hold-out", "VC", "margin"}
+    assert certified(loader, loader) == {"VC", "margin"}
+    batches = [tuple(part[start : start + 100] for part in train) for start in range(0, 400, 100)]
+    assert certified(batches, test) == {"hold-out"}
+    assert certified(batches, batches[2]) == set()

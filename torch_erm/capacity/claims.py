@@ -2,9 +2,9 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from torch_erm.capacity.leaks import copied_rows, fingerprints, standardised
 from torch_erm.capacity.margins import Ladder, Rung
 from torch_erm.capacity.norms import norm_bounds
 from torch_erm.capacity.signs import sign_blocks
+from torch_erm.data.streams import Stream
 from torch_erm.estimates import clopper_pearson, mean_estimate
 from torch_erm.hypotheses import FiniteClass
 from torch_erm.hypotheses.enumerable import Enumerable
@@ -38,7 +39,7 @@ class Claim(NamedTuple):
 class Case:
     train: Evidence | None
     test: Evidence | None
-    seen: list[tuple[str, Inputs]]
+    seen: list[tuple[str, tuple[Any, Any] | Stream]]
     """The rows that shaped the model, by role."""
     test_objection: str | None
     fixed_in_advance: bool
@@ -47,7 +48,7 @@ class Case:
     @functools.cached_property
     def sample(self) -> Evidence:
         if self.train is None:
-            raise Inapplicable("it needs the training rows; pass data=")
+            raise Inapplicable("it needs the training rows in memory; pass data=(x, y)")
         if not self.train.inputs.dense:
             raise Inapplicable("it needs training inputs that are one dense tensor")
         self.train.require_independence()
@@ -90,16 +91,11 @@ class Case:
 
 def hold_out(case: Case) -> Claim:
     if (test := case.test) is None:
-        raise Inapplicable("there are no test rows; pass test=")
+        raise Inapplicable("it needs test rows in memory; pass test=(x, y)")
     if case.test_objection:
         raise Inapplicable(case.test_objection)
     test.require_independence()
-    for role, ours, theirs in _beside_test_rows(case, test):
-        if count := copied_rows(ours, theirs):
-            raise Inapplicable(f"{count:,} of the {test.rows:,} test rows are among the {role}")
-    pools = [[], *([rows.x] for _, rows in case.seen), [rows.x for _, rows in case.seen]]
-    if test.inputs.dense and any(standardised(test.x, *pool) for pool in pools):
-        raise Inapplicable("x was standardised with statistics that include the test rows")
+    _refuse_leaks(case, test)
 
     def risk(delta: float) -> float:
         return mean_estimate(
@@ -112,15 +108,29 @@ def hold_out(case: Case) -> Claim:
     return Claim(test, risk, note, "i.i.d. test rows that guided no choice, preprocessing included")
 
 
-def _beside_test_rows(case: Case, test: Evidence) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    module, own = test.inputs.module, test.inputs.fingerprints()
-    for role, rows in case.seen:
-        yield f"{role} rows", rows.fingerprints(), own
+def _refuse_leaks(case: Case, test: Evidence) -> None:
+    def compare(role: str, ours: np.ndarray, theirs: np.ndarray) -> None:
+        if count := copied_rows(ours, theirs):
+            raise Inapplicable(f"{count:,} of the {test.rows:,} test rows are among the {role}")
+
+    predictor, module, own = test.inputs.predictor, test.inputs.module, test.inputs.fingerprints()
+    others = []
+    for role, source in case.seen:
+        parts = (batch.x for batch in source.chunks()) if isinstance(source, Stream) else source[:1]
+        prints = []
+        for part in parts:
+            rows = Inputs.of(predictor, part)
+            prints.append(rows.fingerprints())
+        compare(f"{role} rows", np.concatenate(prints), own)
+        others += [rows.x] * (len(prints) == 1)
     for layer in module.modules():
         if isinstance(layer, KernelMachine):
             # Centres are kept in the precision in which they came, or in the module's.
             inputs = input_of(module, layer, test.x).float()
-            yield "kernel's centres", fingerprints(layer.centres.float()), fingerprints(inputs)
+            compare("kernel's centres", fingerprints(layer.centres.float()), fingerprints(inputs))
+    pools = [[], *([x] for x in others), others]
+    if test.inputs.dense and any(standardised(test.x, *pool) for pool in pools):
+        raise Inapplicable("x was standardised with statistics that include the test rows")
 
 
 def finite_class(case: Case) -> Claim:

@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from torch_erm.capacity.leaks import fingerprints
-from torch_erm.data.tables import as_numbers, as_pair, normalised_weights, same_rows
+from torch_erm.data.batches import Batch
+from torch_erm.data.streams import Stream, open_data
+from torch_erm.data.tables import as_numbers, normalised_weights, same_rows
 from torch_erm.losses import Loss, LossLike, Target
 from torch_erm.losses.base import examples_last
 from torch_erm.training.inputs import PROBE_ROWS, adapted
@@ -18,9 +20,26 @@ from torch_erm.training.lookup import LookupForm
 from torch_erm.training.predictor import Predictor
 from torch_erm.training.targets import TargetForm
 
+_MOST_BYTES = 2**31
+
 
 class Inapplicable(Exception):
     """An assumption of a bound fails. The message says which."""
+
+
+def in_memory(name: str, data: Any) -> tuple[Any, Any] | None:
+    """The rows as a pair, unless they are too many, or a stream that may repeat some of them."""
+    source = None if data is None else open_data(name, data)
+    if not isinstance(source, Stream):
+        return source
+    if not source.indexed:
+        return None
+    batches, size = [], 0
+    for batch in source.chunks():
+        batches.append(batch)
+        if (size := size + batch.nbytes) > _MOST_BYTES:
+            return None
+    return Batch.joined(batches)[:2]
 
 
 @dataclass(frozen=True)
@@ -62,12 +81,12 @@ class Evidence:
     def of(
         cls,
         name: str,
-        data: Any,
+        data: tuple[Any, Any],
         predictor: Predictor,
         loss: LossLike,
         loss_range: tuple[float, float] | None,
     ) -> Self:
-        raw_x, raw_y = as_pair(name, data)
+        raw_x, raw_y = data
         inputs = Inputs.of(predictor, raw_x)
         probe = inputs.x[:PROBE_ROWS]
         classes = None if predictor.coding is None else predictor.coding.classes

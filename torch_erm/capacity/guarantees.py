@@ -1,5 +1,6 @@
 """Every bound on a fitted predictor's risk whose assumptions hold, and the best of them."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -9,9 +10,9 @@ from torch_erm.capacity import claims
 from torch_erm.capacity.bounds import failure_chance
 from torch_erm.capacity.certificate import Bound, Certificate
 from torch_erm.capacity.claims import Case, Claim
-from torch_erm.capacity.evidence import Evidence, Inapplicable, Inputs
+from torch_erm.capacity.evidence import Evidence, Inapplicable, in_memory
 from torch_erm.checks import whole_number
-from torch_erm.data.tables import as_pair
+from torch_erm.data.streams import is_pair, open_data
 from torch_erm.losses import LossLike
 from torch_erm.training.environment import isolated, resolve_device
 from torch_erm.training.result import Result
@@ -70,11 +71,9 @@ def certify(
     if loss is None:
         raise ValueError("this result no longer has its loss; pass a bounded loss=")
 
-    # Only rows that are held in memory as a pair can be read again.
-    own_data, own_test = (rows if isinstance(rows, tuple) else None for rows in (call.data, call.test))
-
-    def read(name: str, given: Any, own: Any, argument: str) -> Evidence | None:
-        if (rows := own if given is None else given) is None:
+    def read(name: str, given: Any, argument: str) -> Evidence | None:
+        own = getattr(call, name)
+        if (rows := in_memory(name, own if given is None else given)) is None:
             return None
         evidence = Evidence.of(name, rows, predictor, loss, loss_range)
         if (weights := getattr(call, argument)) is None:
@@ -85,23 +84,22 @@ def certify(
         return replace(evidence, objection=objection)
 
     with isolated(0, resolve_device(None, result.model)):
-        train = read("data", data, own_data, "weights")
-        held_out = read("test", test, own_test, "test_weights")
+        train, held_out = read("data", data, "weights"), read("test", test, "test_weights")
         if (some := train or held_out) is None:
-            raise ValueError("this result refers to no rows in memory; pass data=, test= or both")
-        seen = [("training", train.inputs)] if train else []
-        if data is not None and own_data is not None and not _same(data, own_data):
-            seen.append(("training", Inputs.of(predictor, own_data[0])))
+            raise ValueError(
+                "this result refers to no rows that can be read whole, each once; pass data=, "
+                "test= or both as pairs (x, y)"
+            )
         objection = "the test rows were used to choose something" if test_used else None
-        if isinstance(call.validation, tuple) or validation is not None:
-            pairs = [p for p in (call.validation, validation) if isinstance(p, tuple | list)]
-            seen += [
-                ("validation", Inputs.of(predictor, as_pair("validation", p)[0])) for p in pairs
-            ]
-        elif call.validation is not None:
+        seen = [("training", call.data), ("training", None if _same(data, call.data) else data)]
+        seen += [("validation", validation)]
+        # A loaded result remembers that it had validation rows, but not what they were.
+        if call.data is not None:
+            seen += [("validation", call.validation)]
+        elif call.validation is not None and validation is None:
             objection = "the test rows may be those that stopped the fit; pass validation= to check"
-
-        case = Case(train, held_out, seen, objection, fixed_in_advance)
+        sources = [(role, open_data(role, rows)) for role, rows in seen if rows is not None]
+        case = Case(train, held_out, sources, objection, fixed_in_advance)
         found = {name: _attempt(method, case) for name, method in _ON_TRAINING_ROWS.items()}
         # Shares must not depend on the rows, so test rows keep theirs even if they prove copied.
         shares = sum(isinstance(own, Claim) for own in found.values())
@@ -112,7 +110,7 @@ def certify(
 
 
 def _same(given: Any, own: Any) -> bool:
-    return own is not None and all(a is b for a, b in zip(given, own, strict=True))
+    return given is own or (is_pair(given) and is_pair(own) and all(map(operator.is_, given, own)))
 
 
 def _attempt(method: Callable[[Case], Claim], case: Case) -> Claim | str:
