@@ -32,6 +32,11 @@ class Status(Enum):
         return f"Status.{self.name}"
 
 
+STATUSES = list(Status)
+CODE = {status: code for code, status in enumerate(STATUSES)}
+"""A tensor holds a status as its index in `STATUSES`."""
+
+
 class ConvergenceWarning(UserWarning):
     """A fit returned weights that are not a minimiser."""
 

@@ -85,6 +85,4 @@ result = erm.fit(
     metrics=[losses.zero_one],
 )
 print(result)
-print(
-    result.predict(tokenize(["A set of spanners", "A heron"], padding=True, return_tensors="pt"))
-)
+print(result.predict(tokenize(["A set of spanners", "A heron"], padding=True, return_tensors="pt")))

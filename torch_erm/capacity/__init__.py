@@ -7,18 +7,11 @@ from torch_erm.capacity.guarantees import certify
 from torch_erm.capacity.labellings import Behaviours, behaviours
 from torch_erm.capacity.planning import sample_size
 from torch_erm.capacity.psi import calibration
-from torch_erm.hypotheses import ConvexHull, FiniteClass, Intervals, Rectangles, Stumps, Thresholds
 
 __all__ = [
     "Behaviours",
     "Bound",
     "Certificate",
-    "ConvexHull",
-    "FiniteClass",
-    "Intervals",
-    "Rectangles",
-    "Stumps",
-    "Thresholds",
     "behaviours",
     "calibration",
     "certify",

@@ -11,7 +11,8 @@ from torch_erm.capacity.signs import sign_blocks
 from torch_erm.capacity.subject import Subject
 from torch_erm.capacity.suprema import Composition, Suprema
 from torch_erm.checks import whole_number
-from torch_erm.data.tables import as_pair, same_rows
+from torch_erm.data.survey import as_pair
+from torch_erm.data.tables import same_rows
 from torch_erm.estimates import Estimate, skewed_student
 from torch_erm.losses import LossLike
 from torch_erm.losses.base import examples_last

@@ -109,12 +109,6 @@ def _parse_cells(name: str, array: NDArray[Any], columns: Columns) -> NDArray[np
         raise
 
 
-def as_pair(name: str, data: Any) -> tuple[Any, Any]:
-    from torch_erm.data import survey
-
-    return survey.as_pair(name, data)
-
-
 def same_rows(name: str, rows: int, other_name: str, other_rows: int) -> None:
     if rows != other_rows:
         raise ValueError(f"{name} has {rows:,} rows, but {other_name} has {other_rows:,}")

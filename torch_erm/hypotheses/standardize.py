@@ -43,9 +43,10 @@ class Standardize(LearnsStatistics):
         anchor = x.index_select(0, weights.argmax()[None])[0]
         deviations = x - anchor
         offset = weights @ deviations
-        spread = (weights @ (deviations - offset).square()).sqrt()
+        # The root's slope is infinite at zero, where a constant column would give NaN gradients.
+        spread = (weights @ (deviations - offset).square()).clamp(min=1e-300).sqrt()
         mean = anchor + offset
-        varies = spread > 4 * torch.finfo(torch.float64).eps * mean.abs()
+        varies = spread > (4 * torch.finfo(torch.float64).eps * mean.abs()).clamp(min=2e-150)
         self.mean.copy_(mean)
         self.mean_remainder.copy_(mean - self.mean)
         self.scale.copy_(torch.where(varies, spread, 1.0))

@@ -14,9 +14,8 @@ from torch_erm.implicit.autograd import ENTRIES
 from torch_erm.implicit.fits import check_supported, solve_in_chunks
 from torch_erm.problem.build import scores_of
 from torch_erm.problem.statement import Sample
-from torch_erm.status import ConvergenceWarning
+from torch_erm.status import STATUSES, ConvergenceWarning
 from torch_erm.training import verdict
-from torch_erm.training.driver import STATUSES
 from torch_erm.training.environment import isolated, resolve_device
 from torch_erm.training.options import Options
 from torch_erm.training.result import Result

@@ -23,14 +23,13 @@ from torch_erm.problem.problem import Problem
 from torch_erm.problem.statement import Sample, Statement
 from torch_erm.solvers import Solver
 from torch_erm.stacked import pick
-from torch_erm.status import Status
+from torch_erm.status import STATUSES, Status
 from torch_erm.training import verdict
-from torch_erm.training.driver import STATUSES
 from torch_erm.training.environment import Device, isolated, resolve_device
 from torch_erm.training.lookup import needs_lookup
 from torch_erm.training.options import Init, Options
 from torch_erm.training.rows import Stack, first_of, read_stack, read_weights
-from torch_erm.training.task import Task, _bind, check_module, prepare
+from torch_erm.training.task import Task, bind, check_module, prepare
 
 
 def argmin(
@@ -122,7 +121,7 @@ def check_differentiable(function: str, task: Task) -> None:
 
 def bound(part: Regulariser | None, task: Task) -> Bound:
     """A penalty or constraint with a graph to its settings, even where its strength is zero."""
-    return _bind(part and part.current(), task.statement.module, task.statement.structure)
+    return bind(part and part.current(), task.statement.module, task.statement.structure)
 
 
 def minimisers(

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_erm.problem.layout import Params
-from torch_erm.status import Status
-from torch_erm.training.driver import CODE
+from torch_erm.status import CODE, Status
 from torch_erm.training.results import Results
 
 

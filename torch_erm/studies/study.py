@@ -15,9 +15,8 @@ from torch import Tensor
 from torch_erm.estimates import Estimate, skewed_student
 from torch_erm.reporting.plots import frame
 from torch_erm.reporting.tensorboard import RunLog
-from torch_erm.status import ConvergenceWarning, Status
+from torch_erm.status import STATUSES, ConvergenceWarning, Status
 from torch_erm.studies.outcomes import Outcomes
-from torch_erm.training.driver import STATUSES
 from torch_erm.training.verdict import ADVICE
 
 LogDir = str | os.PathLike[str] | None

@@ -22,9 +22,9 @@ from torch_erm.problem.summed import among
 from torch_erm.problem.team import ALONE, Team
 from torch_erm.solvers import Newton, Solver
 from torch_erm.stacked import Stacked
-from torch_erm.status import Status
+from torch_erm.status import CODE, Status
 from torch_erm.training import choice, verdict
-from torch_erm.training.driver import CODE, Run
+from torch_erm.training.driver import Run
 from torch_erm.training.early_stopping import EarlyStopping
 from torch_erm.training.lookup import LookupForm
 from torch_erm.training.measure import excerpt_index, validation_risk

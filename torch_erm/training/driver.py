@@ -3,7 +3,6 @@
 import functools
 import math
 import time
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -16,29 +15,18 @@ from torch_erm.problem.team import ALONE, Team
 from torch_erm.solvers import Solver, State
 from torch_erm.solvers.base import Tolerance
 from torch_erm.stacked import Stacked
-from torch_erm.status import Status
+from torch_erm.status import CODE, Status
 from torch_erm.training.early_stopping import Best, EarlyStopping
 from torch_erm.training.environment import diverging, random_states, restore_random_states
+from torch_erm.training.judge import DROPPED, RUNNING, Judge
 from torch_erm.training.resuming.checkpoint import Checkpoint
-
-STATUSES = list(Status)
-CODE = {status: code for code, status in enumerate(STATUSES)}
-_RUNNING, _DROPPED = -1, -2
+from torch_erm.training.rivalry import Rivalry
 
 _MATRIX_ENTRIES = 2**23
-_BLOW_UP = 1e4
-_LOOKS_PER_DOUBLING = 16
-_PACE_WINDOW = 4
-_HORIZON = 10
 _PERFECT = 1e-9
 _MOST_ROUNDS = 10
 _IDLE_ROUNDS = 4
 _WORTHWHILE = 2e-3
-
-
-def sparse_stride(step: int, per_doubling: int) -> int:
-    """A power of two that leaves about `per_doubling` multiples between `step` and twice that."""
-    return 1 << max((step // per_doubling).bit_length() - 1, 0)
 
 
 class Progress(NamedTuple):
@@ -78,7 +66,7 @@ class _Flight(Stacked):
     members: Tensor
     spent: Tensor
     state: State
-    judge: "_Judge"
+    judge: Judge
     best_point: Tensor
     best: Tensor
     step: int = 0
@@ -106,7 +94,7 @@ class Run:
 
     def __post_init__(self) -> None:
         unknown = self.start.new_full((len(self.start),), torch.inf)
-        codes = torch.full_like(unknown, _RUNNING, dtype=torch.long)
+        codes = torch.full_like(unknown, RUNNING, dtype=torch.long)
         self.outcome = Outcome(
             self.start, unknown, unknown, unknown, codes, torch.zeros_like(codes)
         )
@@ -155,7 +143,7 @@ class Run:
             last.status != CODE[Status.DIVERGED], CODE[Status.EARLY_STOPPED]
         )
         back = Outcome(best.point, best.objective, best.risk, best.residual, status, last.steps + 1)
-        self.outcome = back.where(earlier & (last.status != _DROPPED), last)
+        self.outcome = back.where(earlier & (last.status != DROPPED), last)
 
     def _retry_near_winners(
         self, vary: Vary, solver: Solver[Any], members: Tensor, max_steps: int
@@ -173,7 +161,7 @@ class Run:
             fresh = self.outcome.select(losers)
             fresh.point = vary(self.outcome.point[winners[fit[losers]]], losers, number)
             fresh.objective, fresh.steps = fresh.objective + torch.inf, 0 * fresh.steps
-            fresh.status = torch.full_like(fresh.status, _RUNNING)
+            fresh.status = torch.full_like(fresh.status, RUNNING)
             self.outcome = self.outcome.put(losers, fresh)
             self.starts += trying * (self.restarts - 1)
             self._stage(solver, losers, max_steps, contest=True)
@@ -196,7 +184,7 @@ class Run:
         status, worst = self.outcome.status, torch.finfo(self.outcome.objective.dtype).max
         objectives = self.outcome.objective.nan_to_num(worst, worst)
         objectives = objectives.masked_fill(status == CODE[Status.DIVERGED], worst)
-        objectives = objectives.masked_fill(status == _DROPPED, torch.inf)
+        objectives = objectives.masked_fill(status == DROPPED, torch.inf)
         return first + objectives.view(-1, self.restarts).argmin(1)
 
     def salvage(self) -> None:
@@ -237,9 +225,11 @@ class Run:
             self.outcome.steps[members],
             state.at.objective.nan_to_num(torch.inf, torch.inf),
         )
-        judge = _Judge(problem, state, tolerance, max_steps - spent, solver)
+        judge = Judge(problem, state, tolerance, max_steps - spent, solver)
         flight = _Flight(members, spent, state, judge, state.at.point, best)
-        rivalry = _Rivalry(self) if contest and self.restarts > 1 and solver.descends else None
+        rivalry = None
+        if contest and self.restarts > 1 and solver.descends:
+            rivalry = Rivalry(self.outcome.objective, self.restarts, self.is_perfect)
         saving = self.checkpoint is not None and solver.resumable
         looked = False
         if saving:
@@ -283,7 +273,7 @@ class Run:
             flight.step += taken
 
     def _resumed(
-        self, problem: Problem, flight: _Flight, rivalry: "_Rivalry | None"
+        self, problem: Problem, flight: _Flight, rivalry: Rivalry | None
     ) -> tuple[Problem, _Flight, bool]:
         """Have the stage saved from now on. If it was saved before, go on from there."""
         checkpoint, device = self.checkpoint, self.start.device
@@ -305,7 +295,7 @@ class Run:
         self,
         problem: Problem,
         flight: _Flight,
-        rivalry: "_Rivalry | None",
+        rivalry: Rivalry | None,
         shown: str | None,
         max_steps: int,
         late: bool,
@@ -333,95 +323,10 @@ class Run:
         codes = flight.judge.verdicts(state, flight.step, hopeless, waited, halt)
         if codes is None:
             return None
-        done, lost = (codes != _RUNNING).nonzero()[:, 0], codes == CODE[Status.DIVERGED]
+        done, lost = (codes != RUNNING).nonzero()[:, 0], codes == CODE[Status.DIVERGED]
         point = torch.where(lost[:, None], flight.best_point, at.point)
         objective = torch.where(lost, flight.best, at.objective)
         ended = Outcome(point, objective, at.risk, state.residual, codes, steps)
         whole = len(done) == len(self.start)
         self.outcome = ended if whole else self.outcome.put(members[done], ended.select(done))
-        return (codes == _RUNNING).nonzero()[:, 0]
-
-
-class _Judge(Stacked):
-    """Decides which members stop, and why."""
-
-    def __init__(
-        self,
-        problem: Problem,
-        state: State,
-        tolerance: Tolerance,
-        budget: Tensor,
-        solver: Solver[Any],
-    ) -> None:
-        self.tolerance, self.budget, self.earliest_end = tolerance, budget, int(budget.min())
-        self.success = Status.OPTIMAL if problem.convex or solver.exact else Status.STATIONARY
-        self.ceiling = state.at.objective + _BLOW_UP * state.at.size
-        # A method that the user runs for its own sake is not stopped for separating the classes.
-        self.separated = problem.separation_level() if solver.descends else None
-
-    def steps_unjudged(self, step: int) -> int:
-        """How many steps may pass before the next look: a small share of those already taken."""
-        return max(min(sparse_stride(step, _LOOKS_PER_DOUBLING), self.earliest_end - step), 1)
-
-    def verdicts(
-        self,
-        state: State,
-        step: int,
-        hopeless: Tensor | None,
-        waited: Tensor | None,
-        halt: Status | None,
-    ) -> Tensor | None:
-        """A code for each member, or `None` if all go on. Later rules override earlier ones."""
-        objective, residual = state.at.objective, state.residual
-        rules: list[tuple[Tensor | None, int]] = [(hopeless, _DROPPED)]
-        if state.stalled is not None:
-            rules.append((state.stalled, CODE[Status.STALLED]))
-        if step >= self.earliest_end:
-            spent = self.budget <= step
-            rules.insert(1, (spent, CODE[Status.BUDGET]))
-            rules.append((spent & (objective > self.ceiling), CODE[Status.DIVERGED]))
-        rules.append((waited, CODE[Status.EARLY_STOPPED]))
-        if halt is not None:
-            rules.append((torch.ones_like(residual, dtype=torch.bool), CODE[halt]))
-        converged = residual <= self.tolerance.target
-        if state.stalled is not None:
-            converged |= state.stalled & (residual <= self.tolerance.acceptable)
-        rules.append((converged, CODE[self.success]))
-        rules.append((state.unbounded, CODE[Status.NO_MINIMISER]))
-        if self.separated is not None:
-            rules.append((objective < self.separated, CODE[Status.NO_MINIMISER]))
-        rules.append((~objective.isfinite() | residual.isnan(), CODE[Status.DIVERGED]))
-        if state.fault is not None:
-            rules.append((torch.ones_like(residual, dtype=torch.bool), CODE[Status.DIVERGED]))
-        active = [(mask, code) for mask, code in rules if mask is not None]
-        if not torch.stack([mask for mask, _ in active]).any():
-            return None
-        codes = torch.full_like(self.budget, _RUNNING)
-        for mask, code in active:
-            codes.masked_fill_(mask, code)
-        return codes
-
-
-class _Rivalry:
-    """Drops restarts that, at their recent pace, will not catch up with the best of their fit."""
-
-    def __init__(self, run: Run) -> None:
-        self.run = run
-        self.recent: deque[Tensor] = deque([run.outcome.objective], maxlen=_PACE_WINDOW + 1)
-
-    def state_dict(self) -> list[Tensor]:
-        return list(self.recent)
-
-    def load_state_dict(self, recent: list[Tensor]) -> None:
-        self.recent = deque(recent, maxlen=_PACE_WINDOW + 1)
-
-    def hopeless(self, members: Tensor, objective: Tensor) -> Tensor:
-        now = self.recent[-1].index_copy(0, members, objective.nan_to_num(torch.inf, torch.inf))
-        self.recent.append(now)
-        each = now.view(-1, self.run.restarts)
-        leader = each.amin(1, keepdim=True)
-        allowance = _HORIZON * (self.recent[0].view_as(each) - each)
-        allowance = allowance.masked_fill(self.run.is_perfect(leader[:, 0])[:, None], 0)
-        hopeless = (each - leader > allowance).flatten()
-        now.masked_fill_(hopeless, torch.inf)
-        return hopeless[members]
+        return (codes == RUNNING).nonzero()[:, 0]

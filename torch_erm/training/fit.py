@@ -20,12 +20,11 @@ from torch_erm.problem.team import ALONE, Team
 from torch_erm.reporting.progress import ProgressBar
 from torch_erm.reporting.tensorboard import RunLog
 from torch_erm.solvers import Solver
-from torch_erm.status import ConvergenceWarning, DivergenceError, Status
+from torch_erm.status import STATUSES, ConvergenceWarning, DivergenceError, Status
 from torch_erm.training import verdict
 from torch_erm.training.batch import Batch
 from torch_erm.training.call import Call
 from torch_erm.training.callbacks import Callback, Callbacks, checked_callbacks
-from torch_erm.training.driver import STATUSES
 from torch_erm.training.environment import Device, isolated, resolve_device
 from torch_erm.training.options import Init
 from torch_erm.training.recorder import Recorder, show_progress

@@ -12,7 +12,8 @@ from torch_erm.reporting.progress import ProgressBar
 from torch_erm.reporting.record import Record
 from torch_erm.reporting.tensorboard import RunLog
 from torch_erm.solvers import State
-from torch_erm.training.driver import Progress, sparse_stride
+from torch_erm.training.driver import Progress
+from torch_erm.training.judge import sparse_stride
 from torch_erm.training.measure import excerpt_of, joined, risks
 from torch_erm.training.row_losses import RowLosses
 from torch_erm.training.task import Task

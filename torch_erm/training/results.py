@@ -13,9 +13,9 @@ from torch import Tensor
 from torch_erm.problem.layout import load, named_tensors
 from torch_erm.problem.modules import snapshot
 from torch_erm.reporting.record import Record
+from torch_erm.status import STATUSES
 from torch_erm.training.batch import Solution
 from torch_erm.training.call import Call
-from torch_erm.training.driver import STATUSES
 from torch_erm.training.predictor import Predictor
 from torch_erm.training.result import Result
 

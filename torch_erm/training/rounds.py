@@ -13,11 +13,10 @@ from torch_erm.problem.build import scores_of
 from torch_erm.problem.statement import Sample
 from torch_erm.problem.team import Team
 from torch_erm.reporting.progress import ProgressBar
-from torch_erm.status import Status
+from torch_erm.status import CODE, Status
 from torch_erm.training import verdict
 from torch_erm.training.batch import Batch
 from torch_erm.training.chunks import warm_started
-from torch_erm.training.driver import CODE
 from torch_erm.training.environment import seeded
 from torch_erm.training.options import Options
 from torch_erm.training.recorder import show_progress

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_erm.data.tables import as_numbers, as_pair
+from torch_erm.data.survey import as_pair
+from torch_erm.data.tables import as_numbers
 from torch_erm.estimates import Estimate
 from torch_erm.losses import Loss
 from torch_erm.losses.base import examples_last

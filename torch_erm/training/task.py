@@ -122,10 +122,10 @@ def prepare(
     validation = held_out("validation", options.validation, None)
     metrics = _named_metrics(targets, options.metrics, train, test)
 
-    penalty, penalised = _bind(options.penalty, module, structure)
+    penalty, penalised = bind(options.penalty, module, structure)
     if penalty is not None and penalty.vanishes:
         penalty, penalised = None, ()
-    constraint, constrained = _bind(_constraint(module, options.constraint), module, structure)
+    constraint, constrained = bind(_constraint(module, options.constraint), module, structure)
     trainee = snapshot(module) if structure.stochastic else module
     if options.solver is not None and options.solver.precision is not None:
         structure = replace(structure, chain=[])  # Autocast acts on the module's own forward.
@@ -207,7 +207,7 @@ def _constraint(module: nn.Module, given: Constraint | None) -> Constraint | Non
     return given
 
 
-def _bind(
+def bind(
     part: R | None, module: nn.Module, structure: Structure
 ) -> tuple[R | None, tuple[str, ...]]:
     """The regulariser, checked against the parameters that it names."""

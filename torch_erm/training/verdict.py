@@ -9,8 +9,8 @@ from torch_erm.problem.modules import float_dtype
 from torch_erm.problem.problem import Problem
 from torch_erm.problem.statement import Statement
 from torch_erm.solvers import Newton
-from torch_erm.status import Status
-from torch_erm.training.driver import CODE, Run
+from torch_erm.status import CODE, Status
+from torch_erm.training.driver import Run
 
 _AFFORDABLE_NEWTON = 2e9
 
