@@ -12,10 +12,10 @@ from torch_erm.checks import whole_number
 from torch_erm.data.compound import arrays_of
 from torch_erm.data.exact import Predictors, UnknownBestPredictor
 from torch_erm.data.labels import Coding
+from torch_erm.data.survey import as_pair
 from torch_erm.data.tables import (
     Columns,
     as_numbers,
-    as_pair,
     column_names,
     normalised_weights,
     same_rows,
