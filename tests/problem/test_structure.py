@@ -6,6 +6,7 @@ import torch_erm as erm
 from tests.helpers import close
 from torch_erm import Status, losses, penalties
 from torch_erm.problem.build import build_problem
+from torch_erm.problem.structure import find_structure
 from torch_erm.training.options import Options
 from torch_erm.training.task import prepare
 
@@ -76,6 +77,32 @@ def test_the_layer_chain_agrees_with_autograd(line, on, loss):
         model = Wrapped(lambda x, a, b, c, f=finish: f(c(b(a(x).relu()).relu())), *layers).double()
         found.append(evaluate(model, loss, (x + 2, y), penalties.L2(0.3, on=on)))
     (chain, jacobian), (plain, _) = found
+    close(chain.objective, plain.objective)
+    close(chain.gradient, plain.gradient @ jacobian)
+    close(chain.curvature[0], jacobian.T @ plain.curvature[0] @ jacobian)
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [
+        nn.Tanh(),
+        nn.Sigmoid(),
+        nn.SiLU(inplace=True),
+        nn.GELU(),
+        nn.GELU("tanh"),
+        nn.LeakyReLU(0.3),
+        nn.LeakyReLU(0.2, inplace=True),
+        nn.ELU(0.7, inplace=True),
+        nn.SELU(),
+    ],
+    ids=repr,
+)
+def test_other_activations_agree_with_autograd(line, activation):
+    layers = nn.Linear(4, 5), activation, nn.Linear(5, 3), nn.ReLU(), nn.Linear(3, 2)
+    net, data = nn.Sequential(*layers).double(), (line[0] + 2, line[0][:, :2])
+    assert len(find_structure(net, data[0]).activations) == 2
+    chain, jacobian = evaluate(net, losses.squared, data, None)
+    plain, _ = evaluate(Wrapped(lambda x, net: net(x) * 1, net), losses.squared, data, None)
     close(chain.objective, plain.objective)
     close(chain.gradient, plain.gradient @ jacobian)
     close(chain.curvature[0], jacobian.T @ plain.curvature[0] @ jacobian)

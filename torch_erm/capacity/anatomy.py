@@ -54,7 +54,7 @@ class Anatomy:
         if not output.requires_grad or output is not whole or isinstance(module, Enumerable):
             structure = Structure([], [], [], False)
         else:
-            structure = find_structure(module, x)
+            structure = find_structure(module, x).rectified_only()
         outputs = output.numel() // len(x)
         if not structure.chain:
             return cls(module, structure, outputs, [], [], False)

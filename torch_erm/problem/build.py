@@ -84,7 +84,8 @@ def scores_of(s: Statement, params: Params, x: Tensor) -> Tensor:
     dtype, members = _own_dtype(s), max(len(value) for value in params.values())
     model: Model
     if s.structure.chain:
-        model = ChainModel(s.features(x, dtype).to(dtype).mT, s.layout, s.layers, None, None)
+        columns = s.features(x, dtype).to(dtype).mT
+        model = ChainModel(columns, s.layout, s.layers, s.structure.activations, None, None)
     else:
         model = _functional_model(s, x, dtype, False, members)
 
@@ -171,7 +172,8 @@ def _chain_model(s: Statement, features: Tensor, dtype: torch.dtype, own: bool) 
         x = (x - inputs.shift) / inputs.scale
         if s.loss.target is Target.REAL:
             outputs = Units.of(s.train.y, weights, s.is_free(s.layers[-1][1]))
-    return ChainModel(x.to(dtype).contiguous(), s.layout, s.layers, inputs, outputs)
+    x = x.to(dtype).contiguous()
+    return ChainModel(x, s.layout, s.layers, s.structure.activations, inputs, outputs)
 
 
 def _functional_model(

@@ -1,4 +1,4 @@
-"""Linear layers with ReLUs between them, for many parameter vectors at once.
+"""Linear layers with activations between them, for many parameter vectors at once.
 
 Examples lie on the last axis, where narrow layers still fill the vector units.
 """
@@ -10,8 +10,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from torch_erm.problem.activations import Activation
 from torch_erm.problem.layout import Layout, Params
-from torch_erm.problem.model import Local, Model, Rows, take_rows
+from torch_erm.problem.model import Local, Model, Rows, stretch, take_rows
 from torch_erm.stacked import Stacked, times
 
 _ENTRIES_PER_BLOCK = 2**21
@@ -19,23 +20,32 @@ _FAINT = 0.01
 _NARROW = 8
 
 
-def _product(matrices: Tensor, columns: Tensor) -> Tensor:
-    """`(B, a, b) @ (B or 1, b, rows)`."""
-    inner = matrices.shape[2]
-    if inner == 1 or (torch.compiler.is_compiling() and inner <= _NARROW):
+def _product(matrices: Tensor, columns: Tensor, offsets: Tensor | None = None) -> Tensor:
+    """`(B, a, b) @ (B or 1, b, rows)`, plus `(B, a, 1)` offsets."""
+    (members, _, inner), samples = matrices.shape, columns.shape[0]
+    if inner == 1:
+        return matrices * columns if offsets is None else torch.addcmul(offsets, matrices, columns)
+    if inner <= _NARROW and torch.compiler.is_compiling():
         # A compiler fuses elementwise work, and cannot see into a matrix product.
         terms = [matrices[..., j, None] * columns[:, j, None] for j in range(inner)]
-        return sum(terms[1:], terms[0])
-    if columns.shape[0] == 1:
-        return (matrices.flatten(0, 1) @ columns[0]).unflatten(0, matrices.shape[:2])
-    return torch.bmm(matrices.expand(columns.shape[0], -1, -1), columns)
+        found = sum(terms[1:], terms[0])
+    elif members == samples and offsets is not None:
+        return torch.baddbmm(offsets, matrices, columns)
+    elif members == samples:
+        return torch.bmm(matrices, columns)
+    elif samples == 1:
+        found = (matrices.flatten(0, 1) @ columns[0]).unflatten(0, matrices.shape[:2])
+    else:
+        found = torch.bmm(matrices.expand(samples, -1, -1), columns)
+    return found if offsets is None else found.add_(offsets)
 
 
 def _correlation(left: Tensor, right: Tensor) -> Tensor:
     """`(B, a, rows) @ (B or 1, b, rows)ᵀ`."""
-    if torch.compiler.is_compiling() and right.shape[1] <= _NARROW:
+    samples, width, _ = right.shape
+    if width <= _NARROW and torch.compiler.is_compiling():
         return torch.stack([(left * column[:, None]).sum(2) for column in right.unbind(1)], 2)
-    return times(left, right.mT)
+    return torch.bmm(left, right.mT) if samples == left.shape[0] else times(left, right.mT)
 
 
 @dataclass
@@ -64,12 +74,14 @@ class ChainModel(Model):
     layout: Layout
     layers: tuple[tuple[str, str | None], ...]
     """Each layer's weight and bias names. The layout holds them in this order."""
+    activations: tuple[Activation, ...]
     inputs: Units | None
     outputs: Units | None
 
     def __post_init__(self) -> None:
         self.size, self.dtype = self.layout.size, self.x.dtype
         self.has_curvature, self.normalised = True, self.inputs is not None
+        self.widths = tuple(self.layout.shapes[weight][0] for weight, _ in self.layers)
 
     def decode(self, point: Tensor) -> Params:
         params = self.layout.unflatten(point)
@@ -149,14 +161,16 @@ class ChainModel(Model):
         return self.decode(self.inputs.scale.new_ones(members, self.size))
 
     def rows_per_block(self, members: int, curvature: bool) -> int:
-        widths = [self.layout.shapes[weight][0] for weight, _ in self.layers]
-        per_row = self.size * widths[-1] if curvature else sum(widths)
+        per_row = self.size * self.widths[-1] if curvature else sum(self.widths)
         return max(256, _ENTRIES_PER_BLOCK // (members * per_row))
 
     def on_rows(self, rows: Rows) -> Self:
         if isinstance(rows, Tensor) and self.x.stride(1) == 1:
             return self.replace(x=take_rows(self.x.mT, rows, 1).mT)
         return self.replace(x=take_rows(self.x, rows, 2))
+
+    def split(self, sizes: list[int]) -> list[Self]:
+        return [self.replace(x=x) for x in self.x.split_with_sizes(sizes, 2)]
 
     def on_inputs(self, x: Tensor) -> Self:
         x = x.mT if self.inputs is None else (x.mT - self.inputs.shift) / self.inputs.scale
@@ -167,48 +181,47 @@ class ChainModel(Model):
         return self.replace(x=self.x.mT.contiguous().mT)
 
     def linearise(self, point: Tensor, rows: slice, curvature: bool) -> Local:
-        params = self.layout.unflatten(point)
-        inputs = [self.x[..., rows]]
+        params = self.layout.views(point)
+        inputs, sums = [stretch(self.x, rows)], list[Tensor]()
         for weight, bias in self.layers:
-            hidden = _product(params[weight], inputs[-1])
-            if bias:
-                hidden = hidden.add_(params[bias][..., None])
-            inputs.append(hidden if weight == self.layers[-1][0] else hidden.relu_())
-        outputs = inputs.pop()
+            if sums:
+                inputs.append(self.activations[len(sums) - 1].apply(sums[-1]))
+            offsets = params[bias].unsqueeze(2) if bias else None
+            sums.append(_product(params[weight], inputs[-1], offsets))
+        outputs = sums.pop()
         scale = None if self.outputs is None else self.outputs.scale.to(self.dtype)
         if self.outputs is not None and scale is not None:
             outputs = torch.addcmul(self.outputs.shift.to(self.dtype), outputs, scale)
 
         def sensitivities(slopes: Tensor) -> list[Tensor]:
-            """Backpropagate `(B, width, directions, rows)` slopes to each layer's output."""
-            found = [slopes if scale is None else slopes * scale[..., None]]
-            for (weight, _), active in zip(self.layers[:0:-1], inputs[:0:-1], strict=True):
-                below = _product(params[weight].mT, found[0].flatten(2))
-                below = below.unflatten(2, (slopes.shape[2], -1))
-                found.insert(0, torch.ops.aten.threshold_backward(below, active[:, :, None], 0))
+            """Backpropagate `(B, k, rows)` slopes to each layer's output."""
+            found = [slopes if scale is None else slopes * scale]
+            for depth in range(len(sums), 0, -1):
+                above = _product(params[self.layers[depth][0]].mT, found[0])
+                activation = self.activations[depth - 1]
+                found.insert(0, activation.pull_back(above, sums[depth - 1], inputs[depth]))
             return found
 
         def pull_back(slopes: Tensor) -> Tensor:
             parts = []
-            layers = zip(self.layers, inputs, sensitivities(slopes[:, :, None]), strict=True)
+            layers = zip(self.layers, inputs, sensitivities(slopes), strict=True)
             for (_, bias), incoming, sensitivity in layers:
-                parts.append(_correlation(sensitivity[:, :, 0], incoming).flatten(1))
+                parts.append(_correlation(sensitivity, incoming).flatten(1))
                 if bias:
-                    parts.append(sensitivity.sum((2, 3)))
+                    parts.append(sensitivity.sum(2))
             return torch.cat(parts, 1)
 
         if not curvature:
             return Local(outputs, pull_back)
         members, k, count = outputs.shape
         jacobian = point.new_empty(members, self.size, k, count)
-        parts = dict(zip(self.layout.shapes, jacobian.split(self.layout.sizes, 1), strict=True))
-        each_output = torch.eye(k, dtype=self.dtype, device=point.device)[..., None]
-        seeds = each_output.expand(members, k, k, count)
-        for (weight, bias), incoming, sensitivity in zip(
-            self.layers, inputs, sensitivities(seeds), strict=True
-        ):
-            block = parts[weight].unflatten(1, self.layout.shapes[weight])
-            torch.mul(sensitivity[:, :, None], incoming[:, None, :, None], out=block)
-            if bias:
-                parts[bias].copy_(sensitivity)
+        seeds = torch.eye(k, dtype=self.dtype, device=point.device)[..., None]
+        for seed, own in zip(seeds, jacobian.unbind(2), strict=True):
+            parts = dict(zip(self.layout.shapes, own.split(self.layout.sizes, 1), strict=True))
+            layers = zip(self.layers, inputs, sensitivities(seed.expand_as(outputs)), strict=True)
+            for (weight, bias), incoming, sensitivity in layers:
+                block = parts[weight].unflatten(1, self.layout.shapes[weight])
+                torch.mul(sensitivity[:, :, None], incoming[:, None], out=block)
+                if bias:
+                    parts[bias].copy_(sensitivity)
         return Local.from_jacobian(outputs, jacobian)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_erm.problem.layout import Layout, Params, load, named_tensors
-from torch_erm.problem.model import Local, Model, Rows, take_rows
+from torch_erm.problem.model import ALL_ROWS, Local, Model, Rows, take_rows
 from torch_erm.problem.modules import RowCost, row_cost, rows_per_pass, snapshot
 
 _JACOBIAN_ENTRIES = 2**23
@@ -26,6 +26,17 @@ class _Private:
             if isinstance(part, nn.RNNBase) and not part.training:
                 # cuDNN differentiates a recurrent layer only in training mode.
                 part.train().dropout = 0.0
+        self._source: Params | None = None
+        self._values: list[Tensor] = []
+
+    def hold(self, params: Params, statistics: Params) -> None:
+        """Copy one fit's tensors into the module."""
+        if params is not self._source:
+            self._source, self._values = params, [value[0] for value in params.values()]
+        with torch.no_grad():
+            torch._foreach_copy_([self.tensors[name] for name in params], self._values)
+        if statistics:
+            load(self.tensors, statistics)
 
 
 @dataclass
@@ -113,6 +124,9 @@ class FunctionalModel(Model):
     def on_rows(self, rows: Rows) -> Self:
         return self.replace(x=take_rows(self.x, rows, 1))
 
+    def split(self, sizes: list[int]) -> list[Self]:
+        return [self.replace(x=x) for x in self.x.split_with_sizes(sizes, 1)]
+
     def on_inputs(self, x: Tensor) -> Self:
         return self.replace(x=x.to(self.x.dtype))
 
@@ -149,25 +163,29 @@ class FunctionalModel(Model):
     def _gradient(
         self, outputs: Tensor, leaves: list[Tensor], slopes: Tensor, keep: bool
     ) -> Tensor:
+        members, spare = outputs.shape[0], self.size - self.layout.trainable_size
         if not outputs.requires_grad:
-            return slopes.new_zeros(len(outputs), self.size, dtype=self.dtype)
+            return slopes.new_zeros(members, self.size, dtype=self.dtype)
         found = torch.autograd.grad(
             outputs, leaves, slopes.to(outputs.dtype), retain_graph=keep, materialize_grads=True
         )
-        sized = zip(found, self.layout.sizes, strict=False)
-        parts = [part.to_dense().reshape(len(outputs), size).to(self.dtype) for part, size in sized]
-        fixed = parts[0].new_zeros(len(outputs), self.size - self.layout.trainable_size)
-        return torch.cat([*parts, fixed], 1)
+        parts = [
+            (part.to_dense() if part.is_sparse else part).reshape(members, size)
+            for part, size in zip(found, self.layout.sizes, strict=False)
+        ]
+        if spare:
+            parts.append(parts[0].new_zeros(members, spare))
+        return torch.cat(parts, 1).to(self.dtype)
 
     @torch.enable_grad()
     def linearise(self, point: Tensor, rows: slice, curvature: bool) -> Local:
-        x, members = self.x[:, rows], len(point)
+        x, members = self.x if rows == ALL_ROWS else self.x[:, rows], point.shape[0]
         statistics = {name: s.expand(members, *s.shape[1:]) for name, s in self.statistics.items()}
         if curvature:
             return self._with_jacobian(point, x, statistics)
         if members == 1:
             params = self._private.tensors
-            load(params, self.layout.unflatten(point) | statistics)
+            self._private.hold(self.layout.views(point), statistics)
             leaves = [params[name] for name in self.layout.trainable]
             with self._autocast():
                 outputs = self._private.module(x[0]).reshape(1, x.shape[1], -1)
@@ -177,7 +195,7 @@ class FunctionalModel(Model):
             with self._autocast():
                 outputs = call(params, x[0] if len(x) == 1 else x)
         if self.training and self.layout.buffers:
-            stored = self.layout.unflatten(point)
+            stored = self.layout.views(point)
             for name in self.layout.buffers:
                 # Through .data, or autograd would take the neighbouring weights for changed.
                 stored[name].data.copy_(params[name])

@@ -25,6 +25,7 @@ class Layout:
         self.sizes = [math.prod(shape) for shape in self.shapes.values()]
         self.size = sum(self.sizes)
         self.trainable_size = sum(self.sizes[: len(self.trainable)])
+        self._viewed: tuple[Tensor, Params] | None = None
 
     def read(self, module: nn.Module) -> Params:
         tensors = named_tensors(module)
@@ -38,8 +39,16 @@ class Layout:
 
     def unflatten(self, flat: Tensor) -> Params:
         """Views of `flat`."""
-        parts = zip(self.shapes.items(), flat.split(self.sizes, 1), strict=True)
-        return {name: part.view(len(flat), *shape) for (name, shape), part in parts}
+        parts = zip(self.shapes.items(), flat.split_with_sizes(self.sizes, 1), strict=True)
+        return {name: part.view(flat.shape[0], *shape) for (name, shape), part in parts}
+
+    def views(self, flat: Tensor) -> Params:
+        """`unflatten`, for reading. An optimizer brings the same tensor at every update."""
+        if torch.compiler.is_compiling():
+            return self.unflatten(flat)
+        if self._viewed is None or self._viewed[0] is not flat:
+            self._viewed = flat, self.unflatten(flat)
+        return self._viewed[1]
 
 
 def load(tensors: dict[str, Tensor], params: Params, member: int = 0) -> None:

@@ -1,5 +1,6 @@
 """What the problem needs from a hypothesis class: outputs and their derivatives."""
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
@@ -11,6 +12,7 @@ from torch_erm.stacked import Stacked
 
 Rows = Tensor | slice | None
 """`(B or 1, m)` indices, a stretch, or all rows."""
+ALL_ROWS = slice(None)
 
 
 class Local(NamedTuple):
@@ -93,12 +95,22 @@ class Model(Stacked):
         """The same coordinates on other rows: `(1, n, ...)` inputs, or a chain's features."""
         raise NotImplementedError
 
+    def split(self, sizes: list[int]) -> list[Self]:
+        """The model on successive stretches of its rows."""
+        ends = list(itertools.accumulate(sizes))
+        return [self.on_rows(slice(end - size, end)) for size, end in zip(sizes, ends, strict=True)]
+
     def for_minibatches(self) -> Self:
         return self
 
     def for_training(self, rows: Rows) -> Self:
         """The model on some rows, in training mode."""
         return self.on_rows(rows)
+
+
+def stretch(data: Tensor, rows: slice) -> Tensor:
+    """`data[..., rows]`. On a minibatch, indexing would cost as much as the arithmetic."""
+    return data if rows == ALL_ROWS else data[..., rows]
 
 
 def take_rows(data: Tensor, rows: Rows, axis: int) -> Tensor:

@@ -14,12 +14,13 @@ from torch_erm.problem.coefficients import Ridge, Term
 from torch_erm.problem.design import row_blocks
 from torch_erm.problem.layout import Params
 from torch_erm.problem.linear import LinearModel
-from torch_erm.problem.model import Local, Model, Rows, take_rows
+from torch_erm.problem.model import ALL_ROWS, Local, Model, Rows, stretch, take_rows
 from torch_erm.stacked import Stacked, dot
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _ROWS_TO_JUDGE_A_START = 4096
+_GATHERED_WORK, _MOST_GATHERED = 2**23, 64
 MAX_DENSE_SIZE = 3000
 """The most coordinates for which a curvature matrix is ever formed."""
 
@@ -107,7 +108,8 @@ class Problem(Stacked):
         return self.total_rows * (1 if self.linear else self.outputs) * self.model.size**2
 
     def _blocks(self, point: Tensor, curvature: bool) -> list[slice]:
-        return list(row_blocks(self.rows, self.model.rows_per_block(len(point), curvature)))
+        size, rows = self.model.rows_per_block(point.shape[0], curvature), self.rows
+        return [ALL_ROWS] if rows <= size else list(row_blocks(rows, size))
 
     def _one_by_one(self, point: Tensor) -> Iterator[tuple[Self, Tensor]]:
         return zip(map(self.select, torch.arange(len(point)).split(1)), point.split(1), strict=True)
@@ -147,7 +149,7 @@ class Problem(Stacked):
             else:
                 assert self.linear is not None
                 local = Local(scores, self.linear.adjoint)
-            u, y, weights = local.outputs, self.targets[..., rows], self.weights[:, rows]
+            u, y, weights = local.outputs, stretch(self.targets, rows), stretch(self.weights, rows)
             values, slopes = self.loss.values(u, y), self.loss.slopes(u, y) * weights[:, None]
             risk = dot(values, weights)
             size = risk if self.loss.range[0] >= 0 else dot(values.abs(), weights)
@@ -200,8 +202,8 @@ class Problem(Stacked):
         total = None
         for rows in self._blocks(point, False):
             local = self.model.linearise(point, rows, False)
-            slopes = self.loss.slopes(local.outputs, self.targets[..., rows])
-            part = local.pull_back(slopes * self.weights[:, None, rows])
+            slopes = self.loss.slopes(local.outputs, stretch(self.targets, rows))
+            part = local.pull_back(slopes * stretch(self.weights, rows).unsqueeze(1))
             total = part if total is None else total + part
         assert total is not None
         return total
@@ -299,11 +301,26 @@ class Problem(Stacked):
     def minibatches(self, size: int | None, orders: Tensor, skip: int) -> Iterator["Problem"]:
         """One epoch in training mode, less its first `skip` batches."""
         assert size is not None
-        batches = list(orders.split(size, 1))
-        if self.stochastic and size > 1 and batches[-1].shape[1] == 1:
+        sizes = [size] * (self.rows // size) + [self.rows % size] * (self.rows % size > 0)
+        if self.stochastic and size > 1 and sizes[-1] == 1:
             # BatchNorm cannot train on one row.
-            batches[-2:] = [torch.cat(batches[-2:], 1)]
-        return map(self.for_training, batches[skip:])
+            sizes[-2:] = [sum(sizes[-2:])]
+        # Gathering several batches at once spreads the cost of the calls.
+        work = len(orders) * size * max(self.model.multiplications, 1)
+        together = min(max(_GATHERED_WORK // work, 1), _MOST_GATHERED)
+        for first in range(skip, len(sizes), together):
+            some = sizes[first : first + together]
+            yield from self.for_training(orders[:, first * size :][:, : sum(some)])._split(some)
+
+    def _split(self, sizes: list[int]) -> Iterator["Problem"]:
+        """Unbiased estimates from successive rows. Only the last size may differ."""
+        weights = (self.weights * (self.rows / sizes[0])).split_with_sizes(sizes, 1)
+        last = self.weights[:, -sizes[-1] :] * (self.rows / sizes[-1])
+        targets = self.targets.split_with_sizes(sizes, 2)
+        for model, y, own in zip(
+            self.model.split(sizes), targets, [*weights[:-1], last], strict=True
+        ):
+            yield self.replace(model=model, targets=y, weights=own)
 
     def value(self, point: Tensor, scores: Tensor | None = None) -> Evaluation:
         """A linear problem's objective alone. The gradient's place holds zeros."""

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from torch_erm.hypotheses import Affine, LearnsStatistics, LinearInFeatures
 from torch_erm.hypotheses.enumerable import Enumerable
+from torch_erm.problem.activations import RELU, Activation, activation_of
 from torch_erm.problem.modules import eval_mode, input_of
 
 _RESHAPES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Alias", "Slice")
@@ -18,7 +19,7 @@ _RESHAPES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", 
 @dataclass(frozen=True)
 class Structure:
     chain: list[str]
-    """The linear layers, if the module is fixed features, then these with ReLUs between."""
+    """The linear layers, if the module is fixed features, then these and `activations`."""
     learners: list[str]
     """Layers that learn statistics, in the order they run."""
     running_buffers: list[str]
@@ -27,10 +28,16 @@ class Structure:
     """Whether a training pass differs from an evaluation, as with dropout or BatchNorm."""
     sparse_layer: str | None = None
     """The one trainable layer, if it is linear and multiplies the sparse rows themselves."""
+    activations: tuple[Activation, ...] = ()
+    """What stands between each two layers of the chain."""
 
     @property
     def linear(self) -> bool:
         return len(self.chain) == 1
+
+    def rectified_only(self) -> "Structure":
+        """Without the chain, unless all of its activations are ReLUs."""
+        return self if set(self.activations) <= {RELU} else replace(self, chain=[], activations=())
 
 
 class _Call(NamedTuple):
@@ -81,7 +88,8 @@ def find_structure(module: nn.Module, x: Tensor) -> Structure:
         raise ValueError("model's output does not depend on its trainable parameters")
     stochastic, running = _training_differs(module, x, output)
     chain = [] if stochastic else _chain(module, calls, output)
-    return Structure(chain, learners, running, stochastic)
+    between = (activation_of(call.source) for call in calls[1 : len(chain)])
+    return Structure(chain, learners, running, stochastic, None, tuple(filter(None, between)))
 
 
 def on_sparse_rows(
@@ -118,10 +126,9 @@ def _chain(module: nn.Module, calls: list[_Call], output: Tensor) -> list[str]:
     for before, after in itertools.pairwise(calls):
         if not isinstance(module.get_submodule(after.name), nn.Linear | Affine):
             return []
-        relu = after.source
-        if relu is None or relu.name() != "ReluBackward0":
+        if after.source is None or activation_of(after.source) is None:
             return []
-        if relu.next_functions[0][0] is not before.node:
+        if after.source.next_functions[0][0] is not before.node:
             return []
     node: Any = output.grad_fn
     while node is not calls[-1].node:

@@ -57,7 +57,9 @@ class _Stepper:
         if recipe.factors is not None:
             self.shares = recipe.factors * (1 if self.shares is None else self.shares)
         is_adam = recipe.factory in (optim.Adam, optim.AdamW)
+        self.bare_adam = self.stepped = False
         if is_adam and self.leaves[0].is_contiguous() and not {"fused", "foreach"} & {*options}:
+            self.bare_adam = {*options} <= {"betas", "eps", "weight_decay"}
             options = options | {"fused": True}  # One kernel instead of ten.
         self.optimizer = recipe.factory(self.leaves, lr=float(rates[0]), **options)
         self.scheduler = recipe.scheduler and recipe.scheduler(self.optimizer)
@@ -72,7 +74,7 @@ class _Stepper:
     def _views(self, point: Tensor) -> list[Tensor]:
         """The trainable part: in one piece, or in the shapes of the module's parameters."""
         if self.flat:
-            return [point[:, : self.layout.trainable_size]]
+            return [point[:, : self.layout.trainable_size] if self.layout.buffers else point]
         views = self.layout.unflatten(point)
         return [views[name][0] for name in self.layout.trainable]
 
@@ -83,7 +85,7 @@ class _Stepper:
             check = self._scaled_step(batch, self.scaler)
         elif self.flat:
             check = self._set_gradient(batch.gradient(self.point))
-            self.optimizer.step()
+            self._flat_step()
         else:
             check = self._closure_step(batch)
         if before is not None and self.shares is not None:
@@ -93,6 +95,32 @@ class _Stepper:
         if self.scheduler is not None and self.per_update:
             self.scheduler.step()
         return check
+
+    def _flat_step(self) -> None:
+        """After Adam's first step, call its kernel: on a small net, `step` costs far more."""
+        if not (self.bare_adam and self.stepped):
+            self.optimizer.step()
+            self.stepped = True
+            return
+        (leaf,), (group,) = self.leaves, self.optimizer.param_groups
+        state = self.optimizer.state[leaf]
+        assert leaf.grad is not None
+        kernel = torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_
+        kernel(
+            [leaf],
+            [leaf.grad],
+            [state["exp_avg"]],
+            [state["exp_avg_sq"]],
+            [],
+            [state["step"].add_(1)],
+            lr=group["lr"],
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            weight_decay=group["weight_decay"],
+            eps=group["eps"],
+            amsgrad=False,
+            maximize=False,
+        )
 
     def _set_gradient(self, gradient: Tensor) -> Tensor:
         for leaf, part in zip(self.leaves, self._views(gradient), strict=True):

@@ -166,7 +166,7 @@ def _trainer(
 
 def _check_bounded(trainer: Trainer, loss: Loss) -> None:
     s = trainer.task.statement
-    if math.isfinite(loss.range[1] - loss.range[0]) or not s.structure.chain:
+    if math.isfinite(loss.range[1] - loss.range[0]) or not s.structure.rectified_only().chain:
         return
     free = [name for name in s.layout.trainable if name not in s.constrained]
     if s.constraint is None or not s.constraint.bounded:
