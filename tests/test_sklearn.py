@@ -6,6 +6,7 @@ import pytest
 import torch
 from sklearn import linear_model
 from sklearn.datasets import load_diabetes, load_iris
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
@@ -111,3 +112,27 @@ def test_a_model_of_the_wrong_size_is_explained():
         ERMClassifier(erm.Affine(4, 2)).fit(*IRIS)
     with pytest.raises(TypeError, match=r"model must be a torch\.nn\.Module, or a function"):
         ERMRegressor("affine").fit(*DIABETES)
+
+
+def test_text_features_stay_sparse_and_give_logistic_regression():
+    texts = ["red apple", "green apple pie", "red car", "fast green car", "blue sky", "red sky"]
+    labels = ["food", "food", "road", "road", "air", "air"]
+    ours = make_pipeline(TfidfVectorizer(), ERMClassifier()).fit(texts, labels)
+    peer = make_pipeline(TfidfVectorizer(), linear_model.LogisticRegression(tol=1e-10)).fit(
+        texts, labels
+    )
+    new = ["blue apple", "fast sky"]
+    np.testing.assert_allclose(ours.predict_proba(new), peer.predict_proba(new), atol=1e-6)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_sigmoid_with_bce_loss_equals_the_logistic_loss(classes):
+    def with_sigmoid(in_features, out_features):
+        return nn.Sequential(nn.Linear(in_features, out_features), nn.Sigmoid()).double()
+
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(60, 2)), rng.integers(classes, size=60)
+    ours = ERMClassifier(with_sigmoid, nn.BCELoss()).fit(x, y)
+    plain = ERMClassifier(loss=losses.logistic, penalty=None).fit(x, y)
+    np.testing.assert_allclose(ours.predict_proba(x), plain.predict_proba(x), atol=1e-5)
+    assert (ours.predict(x) == plain.predict(x)).all()

@@ -32,9 +32,12 @@ __all__ = ["ERMClassifier", "ERMRegressor"]
 
 Array = NDArray[Any]
 # `fit` and `predict` look for NaN themselves, and name its row and column.
-_ROWS: dict[str, Any] = {"allow_nd": True, "ensure_all_finite": False}
+_ROWS: dict[str, Any] = {"accept_sparse": "csr", "allow_nd": True, "ensure_all_finite": False}
 _PASSED_ON = ("constraint", "solver", "restarts", "init", "tol", "max_steps", "log_dir", "device")
-_LIKELIHOODS = {"logistic", "cross_entropy", "BCEWithLogitsLoss", "CrossEntropyLoss", "NLLLoss"}
+_LIKELIHOODS = {
+    *("logistic", "cross_entropy"),
+    *("BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "NLLLoss"),
+}
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -129,6 +132,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             validation.validate_data(self, X, reset=False, **_ROWS)
         )
         return scores.to(torch.promote_types(scores.dtype, torch.float32)).numpy(force=True)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
 
 def _is_auto(penalty: Any) -> bool:
@@ -234,11 +242,14 @@ class ERMClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
                 f"y has {len(classes)} classes, but the model has {outputs} outputs; pass model= a "
                 "function (in_features, out_features) to size it from the data"
             )
-        self._by_sign = outputs == 1 or wanted not in (Target.CLASS, Target.ANY)
+        self._has_sigmoid = isinstance(self.loss, nn.BCELoss)
+        self._by_sign = (
+            self._has_sigmoid or outputs == 1 or wanted not in (Target.CLASS, Target.ANY)
+        )
         targets = indices
         if self._by_sign:
             chosen = indices == 1 if outputs == 1 else indices[:, None] == np.arange(outputs)
-            targets = np.where(chosen, 1, -1)
+            targets = np.where(chosen, 1, 0 if self._has_sigmoid else -1)
         penalty = None if _is_auto(self.penalty) else self.penalty
         if _is_auto(self.penalty) and self.model is None:
             total = len(y) if weights is None else weights.sum()
@@ -248,6 +259,12 @@ class ERMClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self._train(module, loss, x, targets, weights=weights, penalty=penalty, seed=seed)
         self.classes_ = classes
         return self
+
+    def _scores(self, X: Any) -> Array:
+        scores = super()._scores(X)
+        if not self._has_sigmoid:
+            return scores
+        return torch.from_numpy(scores).logit(float(np.finfo(scores.dtype).eps)).numpy()
 
     def decision_function(self, X: Any) -> Array:
         """One score for each class or, for two, one that is positive for the second."""
