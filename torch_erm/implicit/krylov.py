@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_erm.implicit.errors import INDEFINITE, SINGULAR, DerivativeError
+from torch_erm.solvers.conjugate_gradients import Recurrence
 from torch_erm.stacked import dot
 
 Operator = Callable[[Tensor], Tensor]
@@ -18,26 +19,21 @@ _FLAT = 1e-14
 def conjugate_gradients(matrix: Operator, right: Tensor, tol: float) -> Tensor:
     """Solve for each row of `right`, to relative residual `tol`, or raise."""
     norms = right.norm(dim=1, keepdim=True)
-    residual = right / torch.where(norms > 0, norms, 1.0)
-    solution, direction, squares = torch.zeros_like(right), residual, dot(residual, residual)
+    run = Recurrence(right / torch.where(norms > 0, norms, 1.0))
     steepest, steps = 0.0, min(100 + 20 * right.shape[1], MOST_STEPS)
     for _ in range(steps):
-        going = squares > tol**2
-        if not going.any():
-            return solution * norms
-        product = matrix(direction)
-        curvature = dot(direction, product)
-        quotients = (curvature / dot(direction, direction))[going]
+        if not (going := run.size > tol**2).any():
+            return run.solution * norms
+        product = matrix(run.search)
+        curvature = dot(run.search, product)
+        quotients = (curvature / dot(run.search, run.search))[going]
         steepest = max(steepest, float(quotients.abs().max()))
         if not (least := float(quotients.min())) > _FLAT * steepest:
             raise DerivativeError(INDEFINITE if least < -1e-8 * steepest else SINGULAR)
-        length = torch.where(going, squares / curvature, 0.0)[:, None]
-        solution, residual = solution + length * direction, residual - length * product
-        squares, before = dot(residual, residual), squares
-        direction = residual + torch.where(going, squares / before, 0.0)[:, None] * direction
+        run.turn(run.advance(curvature, going), product, going)
     raise DerivativeError(
         f"the linear solve did not converge in {steps:,} steps: its residual is "
-        f"{squares.max().sqrt():.1e}. The Hessian is singular or ill-conditioned; strengthen the "
+        f"{run.size.max().sqrt():.1e}. The Hessian is singular or ill-conditioned; strengthen the "
         "penalty or the damping, or scale the inputs with erm.Standardize."
     )
 

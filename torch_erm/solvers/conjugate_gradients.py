@@ -1,4 +1,4 @@
-"""Newton directions for a linear problem, from products with its features alone."""
+"""Conjugate gradients, and Newton directions from products with a problem's features alone."""
 
 import torch
 from torch import Tensor
@@ -7,6 +7,30 @@ from torch_erm.problem.linear import LinearModel
 from torch_erm.stacked import dot
 
 _MOST_STEPS = 1000
+
+
+class Recurrence:
+    """A stack of solves. The caller multiplies by `search`, and says which are still `going`."""
+
+    def __init__(self, right: Tensor, preconditioner: Tensor | float = 1.0) -> None:
+        """`right` is overwritten by the residual."""
+        self.solution, self.residual = torch.zeros_like(right), right
+        self.search, self.preconditioner = right * preconditioner, preconditioner
+        self.size = dot(right, self.search)
+        """The residual's squared norm under the preconditioner."""
+
+    def advance(self, curvature: Tensor, going: Tensor) -> Tensor:
+        """Step along `search`, given the curvature along it, and return the step's length."""
+        length = torch.where(going & (curvature > 0), self.size / curvature, 0.0)
+        self.solution.addcmul_(length[:, None], self.search)
+        return length
+
+    def turn(self, length: Tensor, product: Tensor, going: Tensor) -> None:
+        """Find the next `search`, given the matrix times the last."""
+        shaped = self.residual.addcmul_(length[:, None], product, value=-1) * self.preconditioner
+        self.size, before = dot(self.residual, shaped), self.size
+        memory = torch.where(going, self.size / before, 0.0)
+        self.search = shaped.addcmul_(memory[:, None], self.search)
 
 
 def newton_direction(
@@ -21,27 +45,20 @@ def newton_direction(
 
     A member stops once its last step has added under `accuracy²` of the predicted decrease.
     """
-    direction, residual = torch.zeros_like(gradient), -gradient
-    search = residual * preconditioner
-    size, total, rates = dot(residual, search), torch.zeros_like(gradient[:, 0]), None
-    going = size > 0
+    run = Recurrence(-gradient, preconditioner)
+    total, rates, going = torch.zeros_like(run.size), None, run.size > 0
     for step in range(1, _MOST_STEPS + 1):
-        scores = model.scores(search)
-        bent, pulled = (curvatures * scores[:, None]).sum(2), extra * search
-        curvature = (scores * bent).sum((1, 2)) + dot(pulled, search)
-        length = torch.where(going & (curvature > 0), size / curvature, 0.0)
-        direction.addcmul_(length[:, None], search)
+        scores = model.scores(run.search)
+        bent, pulled = (curvatures * scores[:, None]).sum(2), extra * run.search
+        length = run.advance((scores * bent).sum((1, 2)) + dot(pulled, run.search), going)
         rates = length[:, None, None] * scores + (0 if rates is None else rates)
-        total = total + length * size
-        going = going & (step * length * size > accuracy**2 * total)
+        total = total + length * run.size
+        going = going & (step * length * run.size > accuracy**2 * total)
         if not going.any():
             break
-        residual = residual.addcmul_(length[:, None], pulled.add_(model.adjoint(bent)), value=-1)
-        shaped = residual * preconditioner
-        size, before = dot(residual, shaped), size
-        search = shaped.addcmul_(torch.where(going, size / before, 0.0)[:, None], search)
+        run.turn(length, pulled.add_(model.adjoint(bent)), going)
     assert rates is not None
-    return direction, rates
+    return run.solution, rates
 
 
 def preconditioner_for(model: LinearModel, curvatures: Tensor, extra: Tensor) -> Tensor:
