@@ -237,3 +237,41 @@ def test_bad_input(fit, fit_many, line):
         erm.influence(result, line, damping=0)
     with pytest.raises(ValueError, match="at least two rows"):
         erm.leave_one_out(fit(erm.Affine(1), losses.squared, ([1.0], [2.0])))
+
+
+def test_a_row_that_sets_a_standardised_scale_is_refitted(fit, signs):
+    x, y = signs[0].clone(), signs[1]
+    x[3, 1] = -300 * y[3]  # So far on the right side that it has no slope and no leverage.
+    model, ridge = nn.Sequential(erm.Standardize(4), erm.Affine(4)), penalties.L2(0.3)
+    train, test = (x[:80], y[:80]), (x[80:], y[80:])
+    result = fit(model, losses.logistic, train, test=test, penalty=ridge)
+    changes = refits(model, losses.logistic, train, test=test, penalty=ridge).test_risk
+    assert correlation(erm.influence(result), changes - result.test_risk) > 0.99
+    assert 3 in erm.leave_one_out(result).refitted
+    assert 3 in erm.leave_one_out(result, max_refits=0).unreliable
+
+
+def test_a_loaded_result_matches_columns_by_name(fit, signs, tmp_path):
+    frame, y = pd.DataFrame(signs[0].numpy(), columns=[*"abcd"]), signs[1]
+    result = fit(erm.Affine(4), losses.logistic, (frame, y), penalty=penalties.L2([1, 0.1, 0, 0]))
+    result.save(tmp_path / "fit")
+    turned = frame.iloc[:, ::-1], y
+    found = erm.influence(erm.load(tmp_path / "fit"), turned, data=turned)
+    close(found, erm.influence(result, (frame, y)))
+
+
+def test_rows_that_the_fit_did_not_see_are_refused(fit, line):
+    x, y = line
+    result = fit(erm.Affine(4), losses.squared, (x, y))
+    for other in ({"data": (x[:60], y[:60])}, {"weights": torch.arange(120) < 30}):
+        with pytest.raises(ValueError, match="rows and weights that the result was fitted on"):
+            erm.leave_one_out(result, **other)
+    x *= 2
+    with pytest.raises(ValueError, match="changed after the fit"):
+        erm.influence(result, line)
+
+
+def test_a_risk_that_is_all_rounding_is_no_sign_of_other_rows(fit_many):
+    data, ridge = (torch.randn(20, 30), 1e8 * torch.randn(20)), penalties.L2(Each([0, 1e-9]))
+    fits = fit_many(erm.Affine(30), losses.squared, data, penalty=ridge)
+    close(erm.leave_one_out(fits[0]), erm.leave_one_out(fits[1]), rtol=1e-3)

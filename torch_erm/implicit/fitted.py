@@ -1,6 +1,7 @@
 """A result, set up again with its training rows."""
 
 import contextlib
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,6 +10,9 @@ import torch
 from torch import Tensor
 
 from torch_erm.checks import whole_number
+from torch_erm.data.streams import is_pair
+from torch_erm.data.survey import as_pair
+from torch_erm.data.tables import as_numbers
 from torch_erm.hypotheses import LinearInFeatures
 from torch_erm.implicit.autograd import ENTRIES
 from torch_erm.implicit.fits import check_supported, solve_in_chunks
@@ -17,12 +21,14 @@ from torch_erm.problem.statement import Sample
 from torch_erm.status import STATUSES, ConvergenceWarning
 from torch_erm.training import verdict
 from torch_erm.training.environment import isolated, resolve_device
+from torch_erm.training.inputs import InputForm
 from torch_erm.training.options import Options
 from torch_erm.training.result import Result
 from torch_erm.training.task import Task, prepare
 
 _REFIT_OPTIONS = ("solver", "restarts", "init", "tol", "max_steps", "seed")
 _CHECKED_ROWS = 20
+_SAME_RISK = 1e-3
 
 
 class Fitted:
@@ -110,8 +116,8 @@ def reopened(
         raise ValueError(f"the result was loaded without its loss, which {function} needs")
     refit.setdefault("restarts", 1)
     options = Options(
-        call.data if data is None else data,
-        test=test,
+        _in_fitted_columns(result, "data", call.data if data is None else data),
+        test=_in_fitted_columns(result, "test", test),
         weights=call.weights if weights is None else weights,
         penalty=call.penalty,
         constraint=call.constraint,
@@ -122,5 +128,34 @@ def reopened(
     with isolated(options.seeds[0], where):
         task = prepare(result.model, call.loss, options, where)
         check_supported(function, task)
+        # The fit's own Dataset may augment its rows, which then differ at every reading.
+        if data is not None or is_pair(call.data):
+            _check_rows(function, task, result.train_risk)
         with torch.enable_grad():
             yield Fitted(task, options, result.converged)
+
+
+def _in_fitted_columns(result: Result, name: str, data: Any) -> Any:
+    """A table's columns are matched by name, as in `predict`."""
+    form = result._predictor.form
+    if data is None or not isinstance(form, InputForm) or form.columns is None:
+        return data
+    x, y = as_pair(name, data)
+    return as_numbers(f"x of {name}", x, form.columns), y
+
+
+@torch.no_grad()
+def _check_rows(function: str, task: Task, risk: float) -> None:
+    """On other rows, Newton steps would quietly move to another fit and answer for that one."""
+    train, loss = task.statement.train, task.statement.loss
+    scores, y = task.predictor.scores(train.x[0]).T, loss.as_targets(train.y[0], torch.float64)
+    # Fits in a batch round differently, and that is all of the risk where they interpolate.
+    factors = (1, 1 + math.sqrt(torch.finfo(scores.dtype).eps))
+    own, rounded = (loss.values(scores.double() * factor, y) for factor in factors)
+    found, rounding = (float(train.weights[0] @ each) for each in (own, (rounded - own).abs()))
+    if abs(found - risk) > _SAME_RISK * abs(risk) + rounding:
+        raise ValueError(
+            f"{function} needs the rows and weights that the result was fitted on. Its train risk "
+            f"was {risk:.6g}, and on these it is {found:.6g}: they are other rows, or the rows or "
+            "result.model were changed after the fit."
+        )

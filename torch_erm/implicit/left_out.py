@@ -77,7 +77,7 @@ def left_out_losses(fitted: Fitted, expansion: Expansion, max_refits: int | None
     if max_refits is None and not (s.structure.linear and fitted.converged):
         small = fitted.converged and expansion.system.half is not None
         max_refits = _NETWORK_REFITS if small else 0
-    rows = most_doubtful_first(suspect & (weights > 0), doubts)
+    rows = most_doubtful_first(expansion, suspect, doubts)
     refitted = rows[:max_refits]
     if len(refitted):
         values[refitted] = fitted.left_out_losses(refitted)

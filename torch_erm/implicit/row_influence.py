@@ -199,7 +199,7 @@ def _by_newton_steps(expansion: Expansion, target: _Target) -> tuple[Tensor, Ten
     suspect = suspects(losses, doubts, leverage, weights)
     if expansion.fitted.task.statement.loss.kinked:
         suspect = weights > 0
-    return torch.cat(values), most_doubtful_first(suspect, doubts)
+    return torch.cat(values), most_doubtful_first(expansion, suspect, doubts)
 
 
 def _to_first_order(expansion: Expansion, target: _Target) -> Tensor:
