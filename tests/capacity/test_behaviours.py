@@ -135,3 +135,13 @@ def test_refusals():
         erm.behaviours(erm.Affine(2, 3), torch.randn(4, 2))
     with pytest.raises(ValueError, match="NaN in row 1"):
         erm.behaviours(erm.Thresholds(), [0, math.nan])
+
+
+@pytest.mark.parametrize("x", [[[1.0], [-1.0]], [[1.0, 0.0], [0.0, 1.0], [-1.0, -1.0]]])
+def test_zero_weights_do_not_lift_a_search_above_the_exact_answer(x):
+    x, y = torch.tensor(x), torch.tensor([1, -1, 1])[: len(x)]
+    opaque, known = OpaqueLinear(x.shape[1]), erm.Affine(x.shape[1], bias=False)
+    nn.init.zeros_(opaque.slopes)
+    assert as_set(erm.behaviours(opaque, x).labels) == as_set(erm.behaviours(known, x).labels)
+    lower, exact = (erm.rademacher(m, (x, y), loss=erm.losses.zero_one) for m in (opaque, known))
+    assert lower.value <= exact.value

@@ -258,3 +258,49 @@ def test_datasets_and_streams(train, test):
     batches = [tuple(part[start : start + 100] for part in train) for start in range(0, 400, 100)]
     assert certified(batches, test) == {"hold-out"}
     assert certified(batches, batches[2]) == set()
+
+
+def test_rows_that_tuned_the_penalty_carry_no_hold_out_bound(train, test):
+    options = {"penalty": RIDGE, "validation": test, "test": test, "steps": 2}
+    tuned = erm.tune(erm.Affine(2), losses.logistic, train, **options)
+    assert "validation rows" in erm.certify(tuned)["hold-out"].note
+    assert erm.certify(tuned, test=SOURCE.sample(50))["hold-out"].applies
+
+
+def test_a_callback_that_stops_the_fit_has_seen_the_test_risk(train, test):
+    stop = [lambda moment: moment.step and moment.test_risk < 10]
+    result = erm.fit(erm.Affine(2), losses.logistic, train, test=test, callbacks=stop)
+    assert applying(erm.certify(result)) == {"VC", "margin"}
+    assert erm.certify(result, test_used=False)["hold-out"].applies
+    assert erm.certify(result, test=SOURCE.sample(50))["hold-out"].applies
+
+
+class NearestLabel(nn.Module):
+    """Linear in a feature that has memorised the labels, which no buffer holds."""
+
+    def __init__(self, table):
+        super().__init__()
+        self.table, self.head = table, nn.Linear(1, 1)
+
+    def forward(self, x):
+        rows, labels = map(torch.as_tensor, self.table)
+        return self.head(labels[torch.cdist(x, rows.to(x)).argmin(1), None].to(x))
+
+
+@pytest.mark.parametrize("convert", [torch.clone, torch.Tensor.numpy])
+def test_data_in_plain_attributes_void_the_training_bounds(convert):
+    noise = torch.randn(200, 2), torch.randn(200).sign()
+    model = NearestLabel([*map(convert, noise)])
+    found = erm.certify(erm.fit(model, losses.logistic, noise, penalty=RIDGE))
+    assert not applying(found)
+    assert "'table'" in found["VC"].note
+
+
+def test_repeating_a_sample_does_not_tighten_its_bounds(train, test):
+    ours, theirs = (tuple(torch.cat([part] * 3) for part in rows) for rows in (train, test))
+    found = erm.certify(erm.fit(erm.Affine(2), losses.logistic, ours, test=theirs))
+    assert not applying(found)
+    assert "3 copies" in found["VC"].note
+    some = tuple(torch.cat([part, part[:7]]) for part in train)
+    found = erm.certify(erm.fit(erm.Affine(2), losses.logistic, some))
+    assert "7 rows repeat" in found["VC"].assumptions

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any
 
 import torch
@@ -30,6 +31,7 @@ from torch_erm.training.inputs import PROBE_ROWS
 from torch_erm.training.outputs import join_outputs
 
 KernelMachine = RBFMachine | PolynomialKernelMachine
+_Setting = Number | str | torch.dtype | torch.device | None
 
 
 @dataclass(frozen=True)
@@ -92,16 +94,16 @@ class Anatomy:
 
     @property
     def stored(self) -> list[str]:
-        """Frozen parameters and buffers of unknown origin, which data may have shaped."""
+        """Frozen parameters, buffers and attributes, which data may have shaped."""
         known = LearnsStatistics | KernelMachine | RandomFourierMachine | Terms
         return [
             full_name(layer_name, name)
             for layer_name, layer in self.module.named_modules()
-            for name, tensor in (
+            for name, value in (
                 *layer.named_parameters(recurse=False),
-                *(() if isinstance(layer, known) else layer.named_buffers(recurse=False)),
+                *(() if isinstance(layer, known) else _state(layer)),
             )
-            if not tensor.requires_grad
+            if _holds_data(value)
         ]
 
     @property
@@ -181,6 +183,23 @@ class Anatomy:
     def countable(self) -> bool:
         """Whether `log_growth` knows more than that there are at most 2ⁿ patterns."""
         return isinstance(self.module, Enumerable) or bool(self.layers)
+
+
+def _state(layer: nn.Module) -> list[tuple[str, Any]]:
+    """Its buffers and, for a class that the user wrote, its attributes."""
+    buffers, common = list(layer.named_buffers(recurse=False)), vars(nn.Module())
+    if type(layer).__module__.partition(".")[0] in ("torch", "torch_erm"):
+        return buffers
+    return buffers + [(name, value) for name, value in vars(layer).items() if name not in common]
+
+
+def _holds_data(value: Any) -> bool:
+    """Whether it is more than a setting: an array, say, or a fitted scaler."""
+    if isinstance(value, Tensor):
+        return not value.requires_grad
+    if isinstance(value, list | tuple | dict):
+        return any(map(_holds_data, value.values() if isinstance(value, dict) else value))
+    return not (callable(value) or isinstance(value, _Setting))
 
 
 def _log_sign_patterns(polynomials: int, variables: int, degree: int) -> float:

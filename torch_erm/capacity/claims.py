@@ -68,8 +68,8 @@ class Case:
             raise Inapplicable(reason)
         if not self.fixed_in_advance and (stored := self.anatomy.stored):
             raise Inapplicable(
-                f"the frozen tensor {stored[0]!r} may come from these rows; if no frozen tensor "
-                "does, pass fixed_in_advance=True"
+                f"the frozen {stored[0]!r} may come from these rows; if nothing that the module "
+                "stores does, pass fixed_in_advance=True"
             )
         if not absorbs_scaling and self.prescaled:
             raise Inapplicable(
@@ -113,14 +113,14 @@ def _refuse_leaks(case: Case, test: Evidence) -> None:
         if count := copied_rows(ours, theirs):
             raise Inapplicable(f"{count:,} of the {test.rows:,} test rows are among the {role}")
 
-    predictor, module, own = test.inputs.predictor, test.inputs.module, test.inputs.fingerprints()
+    predictor, module, own = test.inputs.predictor, test.inputs.module, test.inputs.fingerprints
     others = []
     for role, source in case.seen:
         parts = (batch.x for batch in source.chunks()) if isinstance(source, Stream) else source[:1]
         prints = []
         for part in parts:
             rows = Inputs.of(predictor, part)
-            prints.append(rows.fingerprints())
+            prints.append(rows.fingerprints)
         compare(f"{role} rows", np.concatenate(prints), own)
         others += [rows.x] * (len(prints) == 1)
     for layer in module.modules():

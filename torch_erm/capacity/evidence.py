@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_erm.capacity.leaks import fingerprints
+from torch_erm.capacity.leaks import copies_of_each, fingerprints
 from torch_erm.data.batches import Batch
 from torch_erm.data.streams import Stream, open_data
 from torch_erm.data.tables import as_numbers, normalised_weights, same_rows
@@ -62,6 +62,7 @@ class Inputs:
     def module(self) -> torch.nn.Module:
         return adapted(self.predictor.module, self.predictor.form, False)
 
+    @functools.cached_property
     def fingerprints(self) -> np.ndarray:
         form = self.predictor.form
         return fingerprints(*(form.rows_at(self.x) if isinstance(form, LookupForm) else [self.x]))
@@ -149,9 +150,16 @@ class Evidence:
             raise ValueError(f"{self.loss.name} has values outside its range, {self.loss_range}")
         return values.clamp(0, 1)
 
+    @property
+    def repeats(self) -> int:
+        """How many rows have the inputs of an earlier one."""
+        return self.rows - len(np.unique(self.inputs.fingerprints))
+
     def require_independence(self) -> None:
         if self.objection:
             raise Inapplicable(self.objection)
+        if (copies := copies_of_each(self.inputs.fingerprints + fingerprints(self.y.T))) > 1:
+            raise Inapplicable(f"the rows are not independent: they are {copies:,} copies of some")
         if not self.scores.isfinite().all():
             raise Inapplicable("the model's outputs are not all finite")
         some = torch.linspace(0, self.rows - 1, min(self.rows, PROBE_ROWS)).long()

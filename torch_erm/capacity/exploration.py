@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from torch_erm import losses
-from torch_erm.capacity.sampling import batch_size, random_points, scores_at
+from torch_erm.capacity.sampling import batch_size, off_the_boundary, random_points
 from torch_erm.capacity.subject import Subject
 from torch_erm.hypotheses.enumerable import check_enumeration
 from torch_erm.problem.build import build_problem
@@ -54,8 +54,8 @@ class _Collection:
 
     def add(self, points: Tensor) -> int:
         """Keep the points that give new labellings, and count them."""
-        points = self.feasible(points)
-        scores = scores_at(self.subject, points)[:, 0]
+        points, outputs = off_the_boundary(self.subject, self.feasible(points), self.feasible)
+        scores = outputs[:, 0]
         # A label that rounding could flip is no witness.
         noise = 16 * torch.finfo(scores.dtype).eps * scores.abs().amax(1, keepdim=True)
         clear = (((scores.abs() > noise) | (scores == 0)) & scores.isfinite()).all(1)

@@ -14,6 +14,7 @@ from torch_erm.capacity.evidence import Evidence, Inapplicable, in_memory
 from torch_erm.checks import whole_number
 from torch_erm.data.streams import is_pair, open_data
 from torch_erm.losses import LossLike
+from torch_erm.status import Status
 from torch_erm.training.environment import isolated, resolve_device
 from torch_erm.training.result import Result
 
@@ -35,7 +36,7 @@ def certify(
     test: Any = None,
     validation: Any = None,
     candidates: int | None = None,
-    test_used: bool = False,
+    test_used: bool | None = None,
     fixed_in_advance: bool = False,
 ) -> Certificate:
     """Upper bounds on the risk of `result.model` that hold with probability `1 - delta`.
@@ -47,9 +48,10 @@ def certify(
             refers to none.
         candidates: how many fits, all planned beforehand, this one was chosen from. By default
             the size of its `fit_many` call, or 1.
-        test_used: whether the test rows guided any other choice, which voids their bound.
-        fixed_in_advance: whether the module's frozen parameters and buffers were made without the
-            training rows, as pretrained ones are. The bounds from those rows need that.
+        test_used: whether the test rows guided any other choice, which voids their bound. By
+            default that is assumed only if a callback, which sees their risk, stopped the fit.
+        fixed_in_advance: whether the module's frozen parameters, buffers and other stored data were
+            made without the training rows, as pretrained ones are. Their bounds need that.
 
     >>> import torch, torch_erm as erm
     >>> x = torch.rand(1000)
@@ -90,14 +92,10 @@ def certify(
                 "this result refers to no rows that can be read whole, each once; pass data=, "
                 "test= or both as pairs (x, y)"
             )
-        objection = "the test rows were used to choose something" if test_used else None
+        objection = _test_objection(result, test, validation, test_used)
         seen = [("training", call.data), ("training", None if _same(data, call.data) else data)]
         seen += [("validation", validation)]
-        # A loaded result remembers that it had validation rows, but not what they were.
-        if call.data is not None:
-            seen += [("validation", call.validation)]
-        elif call.validation is not None and validation is None:
-            objection = "the test rows may be those that stopped the fit; pass validation= to check"
+        seen += [("validation", None if call.data is None else call.validation)]
         sources = [(role, open_data(role, rows)) for role, rows in seen if rows is not None]
         case = Case(train, held_out, sources, objection, fixed_in_advance)
         found = {name: _attempt(method, case) for name, method in _ON_TRAINING_ROWS.items()}
@@ -107,6 +105,21 @@ def certify(
         found = {"hold-out": _attempt(claims.hold_out, case)} | found
         rows = [_row(name, own, delta / among, shares) for name, own in found.items()]
     return Certificate(some.loss.name, some.loss_range, delta, among, tuple(rows))
+
+
+def _test_objection(result: Result, test: Any, validation: Any, used: bool | None) -> str | None:
+    """Why the test rows may have shaped the model, short of being among its other rows."""
+    call, loaded = result.call, result.call.data is None
+    if used:
+        return "the test rows were used to choose something"
+    # A loaded result remembers that it had validation rows, but not what they were.
+    if loaded and call.validation is not None and validation is None:
+        return "the test rows may be the fit's validation rows; pass validation= to check"
+    watched = result.test_risk is not None and (test is None or loaded or _same(test, call.test))
+    stopped = result.status is Status.EARLY_STOPPED and call.validation is None
+    if used is None and watched and stopped:
+        return "a callback stopped the fit; if it ignored the test risk, pass test_used=False"
+    return None
 
 
 def _same(given: Any, own: Any) -> bool:
@@ -127,4 +140,8 @@ def _row(name: str, claim: Claim | str, delta: float, shares: int) -> Bound:
     units = (claim.risk(delta), claim.risk(delta / shares), claim.evidence.mean)
     value, joint, empirical = (float(low + (high - low) * unit) for unit in units)
     rows, vacuous = claim.evidence.rows, value >= high
-    return Bound(name, claim.note, claim.assumptions, value, joint, empirical, rows, vacuous)
+    assumptions = claim.assumptions
+    # Chance and oversampling leave the same trace, so only the user can tell them apart.
+    if repeats := claim.evidence.repeats:
+        assumptions += f"; {repeats:,} rows repeat by chance, not by resampling"
+    return Bound(name, claim.note, assumptions, value, joint, empirical, rows, vacuous)

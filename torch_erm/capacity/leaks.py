@@ -10,6 +10,7 @@ from torch_erm.data.sparse import SparseRows
 from torch_erm.estimates import clopper_pearson
 
 _CHANCE = 1e-4
+_MANY = 16
 _ENTRIES_PER_BLOCK = 2**22
 
 
@@ -20,7 +21,7 @@ def copied_rows(ours: np.ndarray, theirs: np.ndarray) -> int:
         return 0
     # With few possible rows everything repeats, and only the order gives a copy away.
     short = min(len(ours), len(theirs))
-    varied = short - np.unique(theirs[:short], return_counts=True)[1].max() >= 16
+    varied = short - np.unique(theirs[:short], return_counts=True)[1].max() >= _MANY
     ends = (slice(short), slice(-short, None))
     if varied and any(np.array_equal(ours[end], theirs[end]) for end in ends):
         return shared
@@ -33,6 +34,12 @@ def copied_rows(ours: np.ndarray, theirs: np.ndarray) -> int:
     rate = 2 * len(ours) * len(theirs) / (total * (total - 1))
     split = int((pairs == 1).sum())
     return shared if split and clopper_pearson(split, len(pairs), _CHANCE, "lower")[0] > rate else 0
+
+
+def copies_of_each(rows: np.ndarray) -> int:
+    """How many times the whole sample was repeated, or 1 if chance would explain that."""
+    counts = np.unique(rows, return_counts=True)[1]
+    return int(np.gcd.reduce(counts)) if len(counts) >= _MANY else 1
 
 
 def standardised(*parts: Tensor) -> bool:

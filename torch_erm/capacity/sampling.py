@@ -1,6 +1,7 @@
 """Random members of a class, at many scales, and their outputs."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch_erm.problem.build import scores_of
 from torch_erm.problem.modules import activations_per_row, float_dtype
 
 _ENTRIES = 2**23
+_NUDGE = 1e-4
 
 
 def batch_size(subject: Subject, most: int) -> int:
@@ -43,3 +45,19 @@ def scores_at(subject: Subject, points: Tensor) -> Tensor:
     """`(B, k, n)` outputs."""
     statement = subject.statement()
     return scores_of(statement, statement.layout.unflatten(points), statement.train.x)
+
+
+def off_the_boundary(
+    subject: Subject, points: Tensor, feasible: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
+    """The points and their scores, nudged so that no score is zero by coincidence.
+
+    As in Cover's count, a labelling that needs a row on the boundary is left out.
+    """
+    scores = scores_at(subject, points)
+    if not (touching := (scores == 0).flatten(1).any(1, keepdim=True)).any():
+        return points, scores
+    sizes = points.abs().amax(1, keepdim=True)
+    moves = _NUDGE * torch.where(sizes > 0, sizes, 1.0) * torch.randn_like(points)
+    points = torch.where(touching, feasible(points + moves), points)
+    return points, scores_at(subject, points)

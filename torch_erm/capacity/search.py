@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torch_erm import losses
 from torch_erm.capacity.ascent import AdaptiveSteps
-from torch_erm.capacity.sampling import batch_size, random_points, scores_at
+from torch_erm.capacity.sampling import batch_size, off_the_boundary, random_points, scores_at
 from torch_erm.capacity.subject import Subject
 from torch_erm.hypotheses.enumerable import Values
 from torch_erm.losses import Loss, Target
@@ -82,6 +82,8 @@ class Search:
         """`(B, n)` values, in float64 so that rounding cannot lift them past the supremum."""
         if self.wide is not self.subject:
             points = self.precisely_feasible(points.double())
+        if self.loss.loss is not None and self.loss.loss.target is Target.LABEL:
+            return self.values(off_the_boundary(self.wide, points, self.precisely_feasible)[1])
         return self.values(scores_at(self.wide, points))
 
     def _refuse_if_unbounded(self) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import os
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import torch
@@ -133,7 +133,8 @@ def tune(
         if log is not None:
             log.write_risks(len(path.values) - 1, result.train_metrics, result.test_metrics)
     known = {field.name: getattr(result, field.name) for field in fields(Result)}
-    known["log_dir"] = log and log.directory
+    # The validation rows chose the strengths, so `certify` must look for them among the test rows.
+    known |= {"log_dir": log and log.directory, "call": replace(result.call, validation=validation)}
     steps_taken = {
         "strength": torch.stack(path.strengths).squeeze(1),
         "criterion": torch.tensor(path.values, dtype=torch.float64),
