@@ -13,6 +13,8 @@ def whole_number(name: str, value: Any, minimum: int = 1) -> int:
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if value < minimum:
         raise ValueError(f"{name} must be at least {minimum}, not {value}")
+    if value >= 2**63:
+        raise ValueError(f"{name} must be below 2**63, not {value}")
     return operator.index(value)
 
 

@@ -52,6 +52,8 @@ class Standardize(LearnsStatistics):
         self.scale.copy_(torch.where(varies, spread, 1.0))
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.layout is not torch.strided:
+            raise ValueError("Standardize takes no sparse rows: centring would make them dense")
         x = floating(with_feature_axis(self, x, self.in_features))
         return (x - self.mean).sub_(self.mean_remainder).div_(self.scale).to(self.scale.dtype)
 

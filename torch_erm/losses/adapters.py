@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_erm.losses import classes, margins, regression
-from torch_erm.losses.base import Loss, Target
+from torch_erm.losses.base import Loss, Target, batch_shape
 
 LossLike = Callable[[Tensor, Tensor], Tensor]
 
@@ -47,6 +47,10 @@ class _Function(Loss):
         if math.prod(outputs) == 1:
             super().check_shapes(outputs, targets)
 
+    @property
+    def _title(self) -> str:
+        return "the loss" if self.name == "loss" else f"loss {self.name}"
+
     def _call(self, prediction: Tensor, target: Tensor) -> Tensor:
         """A module runs on casts of its tensors, which stay linked to the user's own."""
         if not isinstance(self.function, nn.Module):
@@ -75,12 +79,12 @@ class _Function(Loss):
         if not isinstance(each, Tensor) or each.shape[:1] != prediction.shape[:1]:
             found = f"shape {tuple(each.shape)}" if isinstance(each, Tensor) else repr(each)
             raise ValueError(
-                f"loss {self.name} must return one value per example, but returned {found} for "
+                f"{self._title} must return one value per example, but returned {found} for "
                 f"{len(prediction)} rows; leave out any mean() or sum() over rows"
             )
         if each.numel() > max(prediction.numel(), target.numel()):
             raise ValueError(
-                f"loss {self.name} broadcast predictions {tuple(prediction.shape)} and targets "
+                f"{self._title} broadcast predictions {tuple(prediction.shape)} and targets "
                 f"{tuple(target.shape)} to {tuple(each.shape)}; return one value per example"
             )
         return each.reshape(*u.shape[:-2], u.shape[-1], -1).sum(-1).to(u.dtype)
@@ -154,10 +158,16 @@ def as_loss(
         )
     if inspect.isfunction(loss) and loss in _CRITERION_OF_FUNCTION:
         loss = _CRITERION_OF_FUNCTION[loss]()
-    if twin := _built_in_twin(loss, soft_targets):
+    per_position = isinstance(loss, _TAKE_CLASSES) and math.prod(targets) > 1 and not soft_targets
+    if not per_position and (twin := _built_in_twin(loss, soft_targets)):
         return twin
     name = getattr(loss, "__name__", type(loss).__name__)
     adapted = _Function(_unreduced(loss), name if name.isidentifier() else "loss", outputs, targets)
+    if per_position and outputs[1:] != targets:
+        raise ValueError(
+            f"{name} needs one label per row, or scores (n, classes, ...) for labels (n, ...), but "
+            f"they have shapes {batch_shape(outputs)} and {batch_shape(targets)}"
+        )
     adapted.zero_one_targets = zero_one_targets
     adapted.convex = type(loss) in _CONVEX
     if isinstance(loss, _TAKE_CLASSES) and not soft_targets:
@@ -165,5 +175,6 @@ def as_loss(
     if isinstance(loss, nn.BCEWithLogitsLoss) and not soft_targets:
         adapted.target, adapted.zero_one_targets = Target.SIGN, True
     if isinstance(loss, _LOG_LOSSES) and not soft_targets:
-        adapted.smooth, adapted.range = True, (0.0, math.inf)
+        # NLLLoss is straight: its curvature lies in the module's own log-softmax.
+        adapted.smooth, adapted.range = not isinstance(loss, nn.NLLLoss), (0.0, math.inf)
     return adapted

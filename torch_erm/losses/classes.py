@@ -25,7 +25,8 @@ class _CrossEntropy(Loss):
         if math.prod(outputs) < 2 or math.prod(outputs) != outputs[-1]:
             raise ValueError(
                 f"cross_entropy needs one score per class, but predictions have shape "
-                f"{batch_shape(outputs)}; for two classes and one score, use losses.logistic"
+                f"{batch_shape(outputs)}; for two classes and one score, use losses.logistic; for "
+                "a label at each position, nn.CrossEntropyLoss() on scores (n, classes, ...)"
             )
         if math.prod(targets) != 1:
             raise ValueError(
@@ -67,20 +68,23 @@ class _ZeroOne(Loss):
     minimisable = False
 
     def check_shapes(self, outputs: tuple[int, ...], targets: tuple[int, ...]) -> None:
-        if math.prod(targets) != 1:
+        if math.prod(targets) != 1 and outputs[1:] != targets:
             super().check_shapes(outputs, targets)
 
     def check_targets(self, target: Tensor, outputs: int, argument: str = "target") -> None:
         if outputs == math.prod(target.shape[1:]):
             bad = (target != 1) & (target != -1)
-            self.refuse(target, bad, argument, f"{Target.SIGN.value} to judge a score")
+            wanted = f"{Target.SIGN.value} to judge a score (or losses.logistic, and no Sigmoid)"
+            self.refuse(target, bad, argument, wanted)
         else:
             bad = (target < 0) | (target >= outputs) | (target != target.long())
             self.refuse(target, bad, argument, f"class indices 0..{outputs - 1}")
 
     def values(self, u: Tensor, y: Tensor) -> Tensor:
-        by_sign = u.shape[-2] == y.shape[-2]
-        wrong = (u > 0) != (y > 0) if by_sign else u.argmax(-2, keepdim=True) != y
+        if u.shape[-2] == y.shape[-2]:
+            wrong = (u > 0) != (y > 0)
+        else:
+            wrong = u.unflatten(-2, (-1, y.shape[-2])).argmax(-3) != y
         # A NaN score is no prediction, so it must not pass for a right one.
         return (wrong | u.isnan().any(-2, keepdim=True)).sum(-2).to(u.dtype)
 

@@ -56,8 +56,11 @@ def _is_linear(layer: nn.Module) -> bool:
     return type(layer).forward in (nn.Linear.forward, LinearInFeatures.forward)
 
 
-def _learns(layer: nn.Module) -> bool:
-    return isinstance(layer, LearnsStatistics) and all(p.requires_grad for p in layer.parameters())
+def _learns(layer: nn.Module, held: list[nn.Module]) -> bool:
+    if not isinstance(layer, LearnsStatistics):
+        return False
+    trainable = [p.requires_grad for p in layer.parameters()]
+    return all(trainable) if trainable else layer not in held
 
 
 def find_structure(module: nn.Module, x: Tensor) -> Structure:
@@ -66,12 +69,14 @@ def find_structure(module: nn.Module, x: Tensor) -> Structure:
         return Structure([], [], [], False)
     calls: list[_Call] = []
     learners: list[str] = []
+    # As BatchNorm does, a layer that the user holds in eval mode keeps its statistics.
+    held = [part for part in module.modules() if module.training and not part.training]
 
     def watch(name: str) -> Any:
         def record(layer: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> None:
             # Moving a Polynomial's basis behind trainable layers would discard their fit.
             moving = _is_linear(layer) and args and args[0].requires_grad
-            if _learns(layer) and not moving and name not in learners:
+            if _learns(layer, held) and not moving and name not in learners:
                 learners.append(name)
             if _is_linear(layer) and args and any(p.requires_grad for p in layer.parameters()):
                 plain = output.shape[:-1] == (len(x),) and args[0].dim() == 2
@@ -81,7 +86,7 @@ def find_structure(module: nn.Module, x: Tensor) -> Structure:
 
     with contextlib.ExitStack() as stack, eval_mode(module), torch.enable_grad():
         for name, layer in module.named_modules():
-            if _is_linear(layer) or _learns(layer):
+            if _is_linear(layer) or _learns(layer, held):
                 stack.enter_context(layer.register_forward_hook(watch(name), prepend=True))
         output = module(x)
     if not output.requires_grad:

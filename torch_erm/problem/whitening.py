@@ -9,13 +9,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torch_erm.problem.design import Design, sample_mean
+from torch_erm.problem.design import Design, row_blocks, sample_mean
 from torch_erm.problem.orthogonal import RowSpace
 from torch_erm.stacked import Stacked, pick
 
 # Rounding in the Gram matrix, times its condition number, may be at most this.
 _GRAM_ERROR = {torch.float32: 2e-3, torch.float64: 1e-5}
 _WORTH_FLOAT32 = 1e8
+_MOST_UNLIKE = 1e3
 
 
 @dataclass
@@ -65,6 +66,10 @@ def whiten(
     everyone = torch.arange(members, device=weights.device)
     basis, failed, condition = None, everyone, 1.0
     if design.rows >= design.width:
+        if targets is None and _may_pool(design, weights, curvature, norm):
+            pooled = whiten(design, weights.mean(0, keepdim=True), curvature, norm, eps, None)
+            if pooled.triangular:
+                return pooled
         for dtype in _gram_dtypes(design, weights, curvature, norm, eps):
             basis, guess, good, condition = _gram_basis(
                 design, weights, curvature, norm, eps, targets, dtype
@@ -88,6 +93,22 @@ def whiten(
         basis[member] = torch.nn.functional.pad(own_basis, (0, size - own_basis.shape[1]))
         rank[member], worst = own_basis.shape[1], max(worst, own_condition)
     return Whitening(basis[..., : max(int(rank.max()), 1)], False, rank, worst, 1.0, None)
+
+
+def _may_pool(design: Design, weights: Tensor, curvature: float, norm: Norm) -> bool:
+    """Whether one Gram matrix will do for many weightings of the same rows.
+
+    A ridge leaves no rank to find, so the basis need only suit each of them roughly.
+    """
+    if len(design.x) > 1 or len(weights) == 1 or norm.matrix is not None:
+        return False
+    if not norm.strength.all():
+        return False
+    slices = list(row_blocks(design.rows, design.block_rows()))
+    squares = weights.new_zeros(len(weights), design.width)
+    for rows, block in zip(slices, design.blocks(slices, torch.float64), strict=True):
+        squares.addmm_(weights[:, rows], block[0].square(), alpha=curvature)
+    return bool((squares.mean(0) < _MOST_UNLIKE * (squares + norm.strength[:, None])).all())
 
 
 def _gram_dtypes(

@@ -20,6 +20,7 @@ from torch_erm.solvers.linear_algebra import damped_cholesky, diagonal, solve
 _TO_BOUNDARY = 0.995
 _NEARLY_DONE = 1e-8
 _WELL_INSIDE = 50
+_AHEAD = 1e-3
 
 
 @dataclass(kw_only=True)
@@ -93,7 +94,8 @@ class InteriorPoint(Solver[InteriorState]):
         matrix = model.uncoupled_curvature(weights * compliance)
         if problem.ridge is not None:
             problem.ridge.add_curvature(matrix)
-        damping = 1e-15 * diagonal(matrix).amax(1, keepdim=True).clamp(min=1e-100)
+        each = diagonal(matrix).unflatten(1, (problem.outputs, -1))
+        damping = (1e-15 * each.amax(2, keepdim=True).clamp(min=1e-100)).expand_as(each).flatten(1)
         factor = damped_cholesky(matrix, damping)
         balance = state.errors - pieces.softness * (pieces.low + slacks[:, 1])
 
@@ -108,11 +110,12 @@ class InteriorPoint(Solver[InteriorState]):
             return _Step(move, slack_move, part_move if pull is None else part_move + pull)
 
         def longest(step: _Step) -> Tensor:
-            shrink = torch.minimum(step.slacks / slacks, step.parts / parts).amin((1, 2, 3))
-            return (-_TO_BOUNDARY / shrink.clamp(max=-_TO_BOUNDARY))[:, None, None, None]
+            """`(B, 1, k, 1)`: no term couples two outputs, so each is a problem of its own."""
+            shrink = torch.minimum(step.slacks / slacks, step.parts / parts).amin((1, 3), True)
+            return -_TO_BOUNDARY / shrink.clamp(max=-_TO_BOUNDARY)
 
         def mean(products: Tensor) -> Tensor:
-            return (products * weights[:, None]).sum(3, keepdim=True).mean((1, 2), keepdim=True)
+            return (products * weights[:, None]).sum(3, keepdim=True).mean(1, keepdim=True)
 
         predictor = newton(None)
         length, now = longest(predictor), mean(slacks * parts)
@@ -121,8 +124,9 @@ class InteriorPoint(Solver[InteriorState]):
         )
         centring = now * (then / now) ** 3
         step = newton((centring - predictor.slacks * predictor.parts) / slacks)
-        length = longest(step)
-        point = state.at.point + length[:, 0, 0] * step.point
+        # An output that is far ahead waits, before rounding spoils it.
+        length = longest(step) * (now > _AHEAD * now.amax(2, keepdim=True))
+        point = state.at.point + (length[:, 0] * step.point.view_as(each)).flatten(1)
         slacks, parts = slacks.addcmul(length, step.slacks), parts.addcmul(length, step.parts)
         new = self._state(problem, point, slacks, parts)
         # Near the end the system is so ill-conditioned that a step can do harm.

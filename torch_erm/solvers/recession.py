@@ -8,6 +8,7 @@ from torch_erm.problem.problem import Evaluation, Problem
 _NEGLIGIBLE_GAIN = 1e-10
 _LONG_STEP = 0.25
 _FAR = 1e4
+_FADED = 1e-2
 
 
 def follow_ray(
@@ -44,9 +45,10 @@ def follow_ray(
     penalty, far_penalty = here.objective - here.risk, there.objective - there.risk
     long = reach >= _LONG_STEP
     free = far_penalty <= 1.01 * penalty + here.noise
-    unbounded[members] = (
-        long & free & (change.abs() <= level) & (change <= here.noise + gain[members])
-    )
+    flat = (change.abs() <= level) & (change <= here.noise + gain[members])
+    # Rows deep in the tail may drift back, and spoil the leap. Then the gain fades to nothing.
+    faded = (gain[members] <= _FADED * here.noise) & (change >= -level)
+    unbounded[members] = long & free & (flat | faded)
     leap = torch.where((long & (change < -level))[:, None], leap, step)
     residual = residual.index_copy(
         0, members, torch.where(long, residual[members].clamp(min=1e-4), residual[members])

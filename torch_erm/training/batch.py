@@ -26,6 +26,7 @@ from torch_erm.status import CODE, Status
 from torch_erm.training import choice, verdict
 from torch_erm.training.driver import Run
 from torch_erm.training.early_stopping import EarlyStopping
+from torch_erm.training.environment import unchecked_distributions
 from torch_erm.training.lookup import LookupForm
 from torch_erm.training.measure import excerpt_index, validation_risk
 from torch_erm.training.options import Options
@@ -126,9 +127,10 @@ class Batch:
     def solve(self) -> None:
         run = self.run
         unasked = self.options.solver is None and not self.solver.exact
-        if unasked and run.problem.loss.surrogate is not None and not self.solver.batch_size:
-            run.move_start(start_from_surrogate(run.problem, run.start, run.restarts))
-        run.minimise(self.solver, self.budget)
+        with unchecked_distributions():
+            if unasked and run.problem.loss.surrogate is not None and not self.solver.batch_size:
+                run.move_start(start_from_surrogate(run.problem, run.start, run.restarts))
+            run.minimise(self.solver, self.budget)
 
     @property
     def solver_names(self) -> str:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from torch import nn
+
 from torch_erm.hypotheses import ReLUNet
 from torch_erm.hypotheses.enumerable import Enumerable
 from torch_erm.problem.modules import row_cost
@@ -31,6 +33,8 @@ _MOST_FOR_FULL_BATCH = 5e7
 _MOST_FOR_RESTARTS = 2e8
 _RESTARTS = 16
 _MOST_FOR_SPARSE_NEWTON = 500
+_MOST_FOR_A_NET = 4e8
+_FEW_ROWS = 1000
 _SMALL = 200
 """A model with so few parameters is a formula to be solved, not a network to be trained."""
 
@@ -48,12 +52,16 @@ def foregone_solver(
     if structure.linear or structure.sparse_layer is not None:
         return None
     rows, size = total_rows(train), statement.layout.size
+    layers = [part for part in statement.module.modules() if isinstance(part, nn.Linear)]
+    # A full-batch method would spend all its steps on such a net, and only to fit the noise.
+    large = sum(layer.weight.requires_grad for layer in layers) > 1 and size > _SMALL
+    large &= rows > _FEW_ROWS and rows * size**2 > _MOST_FOR_A_NET
     if structure.chain:
-        large = size > MAX_DENSE_SIZE and rows * size > _MOST_FOR_FULL_BATCH
+        large |= size > MAX_DENSE_SIZE and rows * size > _MOST_FOR_FULL_BATCH
     else:
         cost = row_cost(statement.module, train.x[0])
         # Convolutional, recurrent and attention layers use each weight at many positions.
-        large = size > _SMALL and cost.shares_weights
+        large |= size > _SMALL and cost.shares_weights
         large |= (
             size > MAX_DENSE_SIZE
             and rows * (cost.multiplications + cost.activations) > _MOST_FOR_FULL_BATCH
@@ -96,8 +104,8 @@ def _loss_curves(problem: Problem) -> bool:
     scores = problem.weights.new_zeros(1, problem.outputs, targets.shape[2])
     try:
         curvatures = problem.loss.curvatures(scores, targets)
-    except RuntimeError:
-        return False  # Autograd cannot differentiate this loss twice.
+    except (RuntimeError, ValueError):
+        return False  # It has no second derivative, or refuses a score of zero.
     return bool((curvatures != 0).any())
 
 

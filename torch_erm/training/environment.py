@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 from torch import nn
+from torch.distributions import Distribution
 
 from torch_erm.problem.modules import device_of
 
@@ -74,6 +75,17 @@ def seeded(seed: int, device: torch.device) -> Iterator[Callable[[int], None]]:
 def diverging(rank: int, device: torch.device) -> contextlib.AbstractContextManager[object]:
     """Random numbers that differ between workers, while their generators stay in step."""
     return seeded(int(torch.randint(2**62, ())) + rank, device)
+
+
+@contextlib.contextmanager
+def unchecked_distributions() -> Iterator[None]:
+    """At an overlong trial step a likelihood must give NaN, which solvers back away from."""
+    before = Distribution._validate_args
+    Distribution.set_default_validate_args(False)
+    try:
+        yield
+    finally:
+        Distribution.set_default_validate_args(before)
 
 
 @contextlib.contextmanager

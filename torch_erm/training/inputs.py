@@ -129,7 +129,21 @@ def read_inputs(module: nn.Module, x: Any, device: torch.device) -> tuple[Form, 
     columns = column_names(first_of(x))
     rows = read_stack("x", x, lambda name, values: as_numbers(name, values, columns))
     form, output = _find_tensor_form(module, rows.values[0], columns, device)
+    if not form.dtype.is_floating_point and device.type == "cpu":
+        _try_extremes(module, form, rows.values.flatten(0, 1))
     return form, rows, output
+
+
+def _try_extremes(module: nn.Module, form: InputForm, x: Tensor) -> None:
+    """An index outside an embedding shows before training. On a GPU it would end the process."""
+    flat = x.reshape(len(x), -1).long()
+    (low, lowest), (high, highest) = flat.min(0), flat.max(0)
+    rows = torch.cat([lowest[low.argsort()[:PROBE_ROWS]], highest[high.argsort()[-PROBE_ROWS:]]])
+    try:
+        _probe(module, form.convert("x", x[rows], torch.device("cpu")))
+    except IndexError as error:
+        span = f"{int(low.min())} to {int(high.max())}"
+        raise ValueError(f"model failed on x, whose indices run from {span}: {error}") from error
 
 
 def find_input_form(

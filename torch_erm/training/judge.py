@@ -15,6 +15,7 @@ RUNNING, DROPPED = -1, -2
 """Codes for members that have no status."""
 
 _BLOW_UP = 1e4
+_FADED = 100
 _LOOKS_PER_DOUBLING = 16
 
 
@@ -68,7 +69,9 @@ class Judge(Stacked):
         rules.append((converged, CODE[self.success]))
         rules.append((state.unbounded, CODE[Status.NO_MINIMISER]))
         if self.separated is not None:
-            rules.append((objective < self.separated, CODE[Status.NO_MINIMISER]))
+            # On separated rows the gradient fades into rounding, which can pass for convergence.
+            level = torch.where(converged, _FADED * self.separated, self.separated)
+            rules.append((objective < level, CODE[Status.NO_MINIMISER]))
         rules.append((~objective.isfinite() | residual.isnan(), CODE[Status.DIVERGED]))
         if state.fault is not None:
             rules.append((torch.ones_like(residual, dtype=torch.bool), CODE[Status.DIVERGED]))

@@ -12,6 +12,12 @@ from torch_erm.penalties.adapters import as_constraint, as_penalty
 from torch_erm.solvers import Solver
 
 Init = Literal["current", "fresh"] | Mapping[str, Any] | None
+MAX_RESTARTS = 100_000
+_EACH_INSIDE = dict.fromkeys(("data", "test", "validation"), "(Each(xs), Each(ys))") | {
+    "penalty": "penalties.L2(Each(strengths))",
+    "constraint": "penalties.L2Ball(Each(radii))",
+    "solver": "solvers.FirstOrder(lr=Each(rates))",
+}
 
 
 @dataclass
@@ -42,6 +48,9 @@ class Options:
         return cls(**{f.name: arguments[f.name] for f in fields(cls) if f.name in arguments})
 
     def __post_init__(self) -> None:
+        for name, form in _EACH_INSIDE.items():
+            if isinstance(getattr(self, name), Each):
+                raise TypeError(f"{name} cannot be an Each; put it inside, as in {form}")
         self.data = as_pair("data", self.data)
         if self.validation is not None:
             self.validation = as_pair("validation", self.validation)
@@ -65,9 +74,12 @@ class Options:
             raise TypeError(
                 f"metrics must be a list such as [losses.zero_one], not {self.metrics!r}"
             )
-        for name in ("restarts", "max_steps", "patience"):
+        for name in ("restarts", "max_steps"):
             if (count := getattr(self, name)) is not None:
                 setattr(self, name, whole_number(name, count))
+        if (self.restarts or 1) > MAX_RESTARTS:
+            raise ValueError(f"restarts must be at most {MAX_RESTARTS:,}, not {self.restarts:,}")
+        self.patience = whole_number("patience", self.patience)
         self.tol = None if self.tol is None else real_number("tol", self.tol)
         if self.max_seconds is not None:
             self.max_seconds = real_number("max_seconds", self.max_seconds, positive=True)

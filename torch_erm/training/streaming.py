@@ -36,6 +36,10 @@ class _Surveyed:
     survey: Survey
     weights: Tensor | None
 
+    @property
+    def has_own_batches(self) -> bool:
+        return not self.stream.indexed and self.weights is None
+
     @functools.cached_property
     def whole(self) -> Batch | None:
         """All rows, if they are few, of one shape, and not drawn anew in each pass."""
@@ -77,7 +81,7 @@ def prepare_fit(
         return _with_streams(task, options, {name: streams[name] for name in streamed}), options
 
     streamed = [name for name, found in streams.items() if found.whole is None]
-    if "data" in streams and "data" not in streamed and not streams["data"].stream.indexed:
+    if "data" in streams and "data" not in streamed and streams["data"].has_own_batches:
         # A minibatch method takes the user's batches as they come; any other wants all rows.
         task, options = attempt([*streamed, "data"])
         if isinstance(options.solver or choice.foregone_solver(task.statement), FirstOrder):
@@ -93,7 +97,7 @@ def prepare_fit(
 def _weights(name: str, given: dict[str, Any], stream: Stream, survey: Survey) -> Tensor | None:
     if name not in _WEIGHTS or (weights := given[_WEIGHTS[name]]) is None:
         return None
-    if not stream.indexed:
+    if isinstance(stream, Batches) and not isinstance(stream.source, list):
         raise ValueError(f"{_WEIGHTS[name]}= needs rows in a fixed order, which a stream lacks")
     weights = as_numbers(_WEIGHTS[name], weights).detach().cpu()
     same_rows(_WEIGHTS[name], len(weights), name, survey.rows)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, nll_loss
 
 from torch_erm.data.labels import Coding, as_labels
 from torch_erm.data.tables import Columns, as_array, as_numbers, column_names, in_column_order
@@ -51,7 +51,9 @@ class TargetForm:
         """Resolve the loss for these training targets, and fix the coding of their labels."""
         values = y if isinstance(y, Tensor) else as_array("y", y)
         row_shape, count = tuple(values.shape[1:]), math.prod(outputs)
-        soft = not isinstance(loss, Loss) and _are_probabilities(values, count)
+        soft = not isinstance(loss, Loss) and (
+            _are_probabilities(values, count) or _has_ignored(values, loss)
+        )
         resolved = as_loss(loss, outputs, row_shape, soft_targets=soft)
         resolved.check_shapes(outputs, row_shape)
         kind = resolved.target
@@ -114,6 +116,12 @@ def _is_text(values: Any) -> bool:
 
 def _is_floating(values: Any) -> bool:
     return values.is_floating_point() if isinstance(values, Tensor) else values.dtype.kind in "fO"
+
+
+def _has_ignored(values: Any, loss: LossLike) -> bool:
+    """Labels with a criterion's `ignore_index` among them are passed on as they are, uncoded."""
+    ignored = getattr(loss, "ignore_index", -100 if loss in (cross_entropy, nll_loss) else None)
+    return ignored is not None and ignored < 0 and bool((values == ignored).any())
 
 
 def _are_probabilities(values: Any, outputs: int) -> bool:

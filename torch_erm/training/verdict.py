@@ -21,7 +21,8 @@ ADVICE = {
         "Add a penalty, such as penalty=penalties.L2(1e-3)."
     ),
     Status.BUDGET: (
-        "the steps ran out before convergence. Raise max_steps=, loosen tol=, or add a penalty."
+        "the steps ran out before convergence. Raise max_steps=, loosen tol=, or add a penalty. A "
+        "large network seldom converges: stop it on validation=, or choose its max_steps=."
     ),
     Status.STALLED: (
         "the solver could get no further. Loosen tol=, use float64, or scale the inputs with "
@@ -38,7 +39,7 @@ def lacks_minimiser(s: Statement, params: Params) -> Tensor | None:
     """Ask Newton's method, which can tell, about linear problems that another solver ran on."""
     if not s.structure.linear or s.loss.attains_minimum or not s.loss.convex or s.constraint:
         return None
-    if s.train.rows * s.layout.size**2 > _AFFORDABLE_NEWTON:
+    if not s.loss.smooth or s.train.rows * s.layout.size**2 > _AFFORDABLE_NEWTON:
         return None
     unpenalised = torch.ones(1, dtype=torch.bool)
     if s.penalty is not None and s.layers[0][0] in s.penalised:

@@ -26,7 +26,7 @@ def join_and_resume(
         return None
     if team.size > 1:
         _take_leaders_weights(task, team, device)
-    identity = identity_of(task, options, **settings)
+    identity = identity_of(task, options, device=device.type, **settings)
     for rank, own in enumerate(everyone := team.gathered(identity)):
         if other := differences(everyone[0], own):
             raise ValueError(
