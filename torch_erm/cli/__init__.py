@@ -14,7 +14,7 @@ from torch_erm.cli.arguments import build_parser
 from torch_erm.cli.terminal import complain, in_options
 from torch_erm.status import DivergenceError
 
-_BAD_INPUT = (ValueError, TypeError, OSError, ImportError, MemoryError, DivergenceError)
+_BAD_INPUT = (ValueError, TypeError, OSError, ImportError, DivergenceError)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -37,11 +37,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # The reader has had enough, as `head` does. Python would flush again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())
-    except _BAD_INPUT as error:
+    except Exception as error:
         if arguments.traceback:
             raise
-        complain("error", in_options(str(error)) or "there is not enough memory")
+        complain("error", _reason(error))
         return 1
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "there is not enough memory"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, _BAD_INPUT):
+        return in_options(str(error))
+    return f"{type(error).__name__}: {error} (--traceback shows where)"

@@ -1,4 +1,4 @@
-"""A text column's categories, which ignore spacing and, by default, letter case."""
+"""A text column's categories, which ignore spacing and, by default, case and a final point."""
 
 import re
 from collections import defaultdict
@@ -14,10 +14,11 @@ MOST_CATEGORIES = 1000
 ABSENT, UNKNOWN = -1, -2
 
 _WHOLE = re.compile(r"(-?[0-9]+)\.0+")
+_FINAL_POINT = re.compile(r"(?<=[^\W\d])\.$")
 
 
 def _key(spelling: str, match_case: bool) -> str:
-    key = tidy(spelling) if match_case else folded(spelling)
+    key = tidy(spelling) if match_case else _FINAL_POINT.sub("", folded(spelling))
     return whole[1] if (whole := _WHOLE.fullmatch(key)) else key
 
 

@@ -11,7 +11,7 @@ def tidy(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    return tidy(text).casefold()
+    return tidy(unicodedata.normalize("NFKC", text)).casefold()
 
 
 def quoted(text: str) -> str:

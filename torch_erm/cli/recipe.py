@@ -13,8 +13,8 @@ from torch_erm.cli.tables import Kind, Table, Words
 from torch_erm.cli.target import Target
 from torch_erm.cli.terminal import counted
 
-EMPTY = -1.2345 * 2.0**-100
-"""Stands for an empty cell until a fit imputes it. Fits refuse NaN."""
+EMPTY = -1.234375 * 2.0**-100
+"""Stands for an empty cell until a fit imputes it. Fits refuse NaN; float32 holds this exactly."""
 
 _VERSION = 1
 

@@ -31,6 +31,11 @@ def load(path: Path, given: ModelSpec | None) -> tuple[erm.Result, Recipe]:
             f"{path} holds weights for {quoted(spec.text)}. If you trust that code, name it again "
             "with --model"
         )
-    if given is not None and spec.family != "own" and given != spec:
-        raise ValueError(f"{path} holds the model {spec.text}, not {given.text}; leave out --model")
+    # Weights of the right shapes may belong to another class. A class may have moved, though.
+    if given is not None and _class_of(given) != _class_of(spec):
+        raise ValueError(f"{path} holds the model {quoted(spec.text)}, not {quoted(given.text)}")
     return result_file.load(path, model=build_model(given or spec, recipe)), recipe
+
+
+def _class_of(spec: ModelSpec) -> tuple[str, str]:
+    return spec.family, spec.text.rpartition(":")[2]

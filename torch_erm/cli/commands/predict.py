@@ -16,11 +16,10 @@ from torch_erm.cli.examples import read
 from torch_erm.cli.files import MODEL_FILE, check_outputs, write_text
 from torch_erm.cli.models import predicted
 from torch_erm.cli.recipe import Recipe
-from torch_erm.cli.tables.numbers import plain_pattern
+from torch_erm.cli.tables.numbers import is_number
 from torch_erm.cli.terminal import as_json, complain
 
 _FORMULA = re.compile(r"\s*[-+=@＋－＝＠]|[\t\r]")
-_NUMBER = re.compile(plain_pattern("."))
 _BLOCK_ROWS = 10_000
 
 
@@ -77,13 +76,14 @@ def _csv(columns: list[tuple[str, list[Any]]]) -> Iterator[str]:
 
 
 def _lines(rows: Iterable[Iterable[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
+    # With CRLF as its terminator, the writer quotes cells that hold either character.
+    text = io.StringIO(newline=None)
+    csv.writer(text).writerows(rows)
     return text.getvalue()
 
 
 def _inert(cell: Any) -> Any:
     """An apostrophe keeps a spreadsheet from running text as a formula."""
-    if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+    if isinstance(cell, str) and _FORMULA.match(cell) and not is_number(cell):
         return f"'{cell}"
     return cell

@@ -28,6 +28,10 @@ def _picture(ax: Any, description: str) -> Markup:
     return tag("img", src=source, alt=description)
 
 
+def _legend_above(ax: Any) -> None:
+    ax.legend(ncols=4, loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
+
+
 def _widen_scale(ax: Any, values: list[float]) -> None:
     """A few huge risks must not flatten the others."""
     if 0 < 50 * min(values) < max(values) < math.inf:
@@ -47,7 +51,7 @@ def risk_curves(result: erm.Result) -> Markup:
         ax.set_xscale("symlog", linthresh=1, linscale=0.3)
         ax.set_xlim(left=0)
         ax.xaxis.set_major_formatter("{x:,.0f}")
-    ax.legend()
+    _legend_above(ax)
     return _picture(ax, "Train and test risk at each step")
 
 
@@ -59,6 +63,7 @@ def learning_curve(curve: LearningCurve) -> Markup:
     else:
         _widen_scale(curve.plot(ax), curve.test_risk.mean(1).tolist())
     ax.set_title("")
+    _legend_above(ax)
     ax.set_xticks(curve.sizes, [f"{size:,}" for size in curve.sizes])
     ax.set_xticks([], minor=True)
     return _picture(ax, "Train and test risk by number of training rows")
@@ -79,5 +84,5 @@ def gap(result: erm.Result) -> Markup:
 def residuals(predicted: Any, observed: Any) -> Markup:
     ax = _axes(xlabel="prediction", ylabel="target − prediction")
     ax.axhline(0, color="0.5", linewidth=0.8)
-    ax.plot(predicted, observed - predicted, "o", color="C1", markersize=3.5, alpha=0.5, mew=0)
+    ax.plot(predicted, observed - predicted, "o", color="C1", markersize=4.5, alpha=0.6, mew=0)
     return _picture(ax, "Residuals of the test rows against their predictions")

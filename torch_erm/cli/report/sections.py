@@ -9,6 +9,7 @@ import numpy as np
 
 import torch_erm as erm
 from torch_erm.capacity import certify
+from torch_erm.capacity.certificate import _rounded_up
 from torch_erm.cli import models
 from torch_erm.cli.examples import Examples, Part
 from torch_erm.cli.report import charts
@@ -54,7 +55,7 @@ def page(result: erm.Result, examples: Examples, arguments: Namespace) -> str:
                 # The page says which of its own fits did not converge.
                 warnings.simplefilter("ignore", erm.ConvergenceWarning)
                 content = build()
-        except (ValueError, RuntimeError) as error:
+        except (ValueError, RuntimeError, MemoryError) as error:
             content = [aside(f"Not available: {in_options(str(error))}")]
         body.append(tag("section", tag("h2", heading), *content))
     return document(title, *body)
@@ -133,6 +134,8 @@ class _Report:
         )
         if curve.unconverged:
             text += f" {curve.unconverged} of the {curve.converged.numel()} fits did not converge."
+            if erm.Status.NO_MINIMISER in curve.status_counts:
+                text += " Where the rows are separable, no minimum exists without a penalty."
         return [aside(text), charts.learning_curve(curve)]
 
     def residuals(self) -> list[Markup]:
@@ -166,7 +169,7 @@ class _Report:
         certificate = certify(self.result)
         said = [tag("p", certificate.summary.replace("zero_one risk", "error rate"))]
         rows = [
-            [row.name, figure(row.joint, 4) + " (vacuous)" * row.vacuous, row.note]
+            [row.name, _rounded_up(row.joint) + " (vacuous)" * row.vacuous, row.note]
             for row in certificate
             if row.applies
         ]

@@ -1,7 +1,13 @@
 """Reading tables, in the forms in which people save them."""
 
+import contextlib
+import dataclasses
+import math
 import re
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from torch_erm.cli.tables.arrow import pa, pc
 from torch_erm.cli.tables.columns import Column, Kind, Numbers, Words
@@ -27,10 +33,13 @@ def read_table(path: Path, reading: Reading) -> Table:
             f"{path}: it is binary, or text that is not {reading.encoding.removesuffix('-sig')}. "
             "For text, pass --encoding, such as cp1252 or utf-16"
         ) from error
-    except ValueError as error:
+    except (ValueError, OSError) as error:
         raise ValueError(f"{path}: {error}") from error
     table.source, table.date_format = str(path), reading.date_format
-    _drop_totals(table)
+    if _ends_with_totals(table):
+        table.notes.append(f"left out row {table.rows[-1]}, a row of totals")
+        cells = [cells[:-1] for cells in table.cells]
+        return dataclasses.replace(table, cells=cells, rows=table.rows[:-1])
     return table
 
 
@@ -50,11 +59,20 @@ def _read(path: Path, reading: Reading) -> Table:
     return read_delimited(path, sample, reading)
 
 
-def _drop_totals(table: Table) -> None:
-    """A last row that is labelled as a total is no example, unless others have that label too."""
-    for cells in table.cells:
-        last = cells[-1].as_py() if cells.type == pa.string() else None
-        if last and _TOTAL.fullmatch(last) and pc.index(cells, last).as_py() == len(cells) - 1 > 0:
-            table.notes.append(f"left out row {table.rows[-1]}, a row of totals")
-            table.cells, table.rows = [cells[:-1] for cells in table.cells], table.rows[:-1]
-            return
+def _ends_with_totals(table: Table) -> bool:
+    """A label alone may be a category, so the row must also be incomplete or hold a sum."""
+    if len(table.rows) < 2 or not any(map(_labels_totals, table.cells)):
+        return False
+    if any(cells[-1].as_py() in (None, "") for cells in table.cells):
+        return True
+    for name in table.names:
+        with contextlib.suppress(ValueError):
+            values = table.numbers(name)
+            if values[-1] and math.isclose(values[-1], np.nansum(values[:-1]), rel_tol=1e-2):
+                return True
+    return False
+
+
+def _labels_totals(cells: Any) -> bool:
+    last = cells[-1].as_py() if cells.type == pa.string() else None
+    return bool(last and _TOTAL.fullmatch(last) and pc.index(cells, last).as_py() == len(cells) - 1)

@@ -54,6 +54,8 @@ class Interpreter:
 
     def read(self, cells: Any, kind: Kind | None) -> Column:
         """`kind=None` decides by what most cells hold."""
+        if pa.types.is_duration(cells.type):
+            cells = as_days(cells)
         dated = pa.types.is_date(cells.type) or pa.types.is_timestamp(cells.type)
         if kind != "text" and (dated or _is_numeric(cells.type)):
             column = Numbers(as_days(cells), "date") if dated else self._finite(cells)
@@ -93,10 +95,7 @@ class Interpreter:
 
     def _parse_numbers(self, cells: Any) -> Any:
         plain = _ascii_digits(cells)
-        decimal = self.decimal
-        if decimal is None and not matches(plain, r".*\..*").any():
-            with_commas = plain.filter(matches(plain, ".*,.*"))
-            decimal = numbers.decimal_mark(with_commas[:_SAMPLE_CELLS].to_pylist(), None)
+        decimal = self.decimal or _own_decimal_mark(plain)
         valid = matches(plain, numbers.pattern(decimal)) | plain.is_null().to_numpy()
         if not valid.all():
             index = int(valid.argmin())
@@ -127,6 +126,14 @@ class Interpreter:
             index = int(np.isinf(cells.to_numpy()).argmax())
             raise ValueError(f"{self.place(index)} is infinite. Correct or empty the cell")
         return Numbers(cells)
+
+
+def _own_decimal_mark(cells: Any) -> str | None:
+    """The mark that a column's commas show, where the file's first rows show none."""
+    with_commas = cells.filter(matches(cells, ".*,.*"))
+    mark = numbers.decimal_mark(with_commas[:_SAMPLE_CELLS].to_pylist(), None)
+    # A workbook's true numbers have points, and 1.234 among them is not 1234.
+    return None if mark == "," and matches(cells, r"[^,]*\.[^,]*").any() else mark
 
 
 def _is_numeric(kind: Any) -> bool:

@@ -24,7 +24,9 @@ _FORMATS = [day + time for day in _DAYS for time in ("", " %H:%M", " %H:%M:%S")]
 
 
 def as_days(moments: Any) -> Any:
-    ticks = moments.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
+    """Since 1970 or, for durations, in all."""
+    kind = pa.duration if pa.types.is_duration(moments.type) else pa.timestamp
+    ticks = moments.cast(kind("us"), safe=False).cast(pa.int64())
     return pc.divide(ticks.cast(pa.float64(), safe=False), 86_400e6)
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import takewhile
 
 from torch_erm.cli.names import folded, position, tidy
 from torch_erm.cli.tables.numbers import is_number, is_word
@@ -24,7 +25,7 @@ class Layout:
 
 
 def filled(row: Row) -> int:
-    return sum(1 for cell in row if cell.strip())
+    return sum(map(bool, map(str.strip, row)))
 
 
 def extent(row: Row) -> int:
@@ -86,6 +87,11 @@ def _is_data(row: Row, body: list[Row]) -> bool:
 
 
 def _first_full_row(rows: list[Row], body: list[Row]) -> int:
+    if any(map(is_number, body[len(body) // 2])):
+        # Above numbers, a row of words of just their width beats a title that is nearly as wide.
+        for index, row in enumerate(takewhile(lambda row: not any(map(is_number, row)), rows)):
+            if len(row) == len(body[0]) and all(map(is_word, row)):
+                return index
     for index, row in enumerate(rows):
         fits = abs(len(row) - len(body[0])) <= 1 or extent(row) == extent(body[0])
         if (fits and _is_full(row, body)) or _is_data(row, body):
@@ -116,7 +122,7 @@ def _aligned(row: Row, below: list[Row]) -> Row:
     names[0] = names[0].removeprefix("# ")
     if len(names) == width - 1 and any(cells[-1].strip() for cells in below):
         labels = [cells[0].strip() for cells in below]
-        counted = labels[0] == "1" and all(map(str.isdigit, labels))
+        counted = labels[0] in ("0", "1") and all(map(str.isdigit, labels))
         if len(set(labels)) == len(labels) > 1 and (counted or all(map(is_word, labels))):
-            return ["", *names]  # R writes no name above its row names.
+            return ["", *names]  # R and pandas write no name above their row names.
     return names

@@ -11,7 +11,7 @@ from torch_erm.cli.tables.layout import Layout, Row, extent, filled, find_layout
 from torch_erm.cli.tables.reading import Reading, check_size
 from torch_erm.cli.tables.table import Table
 
-HEAD_CELLS = 50_000
+HEAD_CELLS = 20_000
 _FEWEST_HEAD_ROWS = 20
 _BLOCK_CELLS = 500_000
 
