@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch_erm.checks import real_number, whole_number
 from torch_erm.data.exact import Predictors, UnknownBestPredictor
 from torch_erm.data.integrals import normal_mean, piecewise_rule
-from torch_erm.data.tables import as_numbers, same_rows
+from torch_erm.data.tables import as_numbers
 from torch_erm.losses import Loss, LossLike, Pointwise, Target, as_loss, squared
 
 
@@ -24,6 +24,17 @@ def as_vector(name: str, values: Any) -> Tensor:
     if vector.dim() != 1:
         raise ValueError(f"{name} needs one number per feature, not shape {tuple(vector.shape)}")
     return vector
+
+
+def _values_of(curve: Callable[[Tensor], Any], x: Tensor) -> Tensor:
+    """`(n,)` values of a user's function, or `(n, k)` for several outputs."""
+    values = torch.as_tensor(curve(x)).to(x)
+    if values.shape[:1] != (len(x),):
+        raise ValueError(
+            f"the function must give a value for each of {len(x):,} rows, but returned shape "
+            f"{tuple(values.shape)}"
+        )
+    return values.reshape(len(x), -1).squeeze(1)
 
 
 def _of_residual(loss: Loss) -> bool:
@@ -94,6 +105,8 @@ class LinearGaussian(_AdditiveNoise):
         self, weight: Sequence[float] | Tensor, bias: float = 0.0, noise: float = 1.0
     ) -> None:
         self.weight, self.bias = as_vector("weight", weight), float(bias)
+        if not math.isfinite(self.bias):
+            raise ValueError(f"bias must be finite, not {self.bias}")
         super().__init__(len(self.weight), noise)
 
     def signal(self, x: Tensor) -> Tensor:
@@ -117,14 +130,13 @@ class FixedDesign(_AdditiveNoise):
         rows = as_numbers("x", x).detach().to("cpu", torch.float64, copy=True)
         self.x, self.curve = rows.reshape(len(rows), -1), curve
         super().__init__(self.x.shape[1], noise)
-        same_rows("curve(x)", len(self.signal(self.x)), "x", len(self.x))
+        self.signal(self.x)
 
     def inputs(self, n: int, generator: torch.Generator | None) -> Tensor:
         return self.x[torch.arange(n) % len(self.x)]
 
     def signal(self, x: Tensor) -> Tensor:
-        values = self.curve(x)
-        return values.squeeze(1) if values.dim() > 1 else values
+        return _values_of(self.curve, x)
 
     def exact_risk(self, loss: Loss, h: Predictors) -> Tensor | None:
         shares = self.x.new_full((len(self.x),), 1 / len(self.x))
@@ -154,7 +166,7 @@ class NoisyCurve(_AdditiveNoise):
         return x.uniform_(self.low, self.low + self.width, generator=generator)
 
     def signal(self, x: Tensor) -> Tensor:
-        return self.curve(x.reshape(len(x)))
+        return _values_of(self.curve, x.reshape(len(x)))
 
     def exact_risk(self, loss: Loss, h: Predictors) -> Tensor | None:
         """By quadrature, for polynomials under squared loss, if the curve is smooth enough."""
@@ -170,7 +182,7 @@ class NoisyCurve(_AdditiveNoise):
             return torch.stack([shares @ self.signal(x), shares @ self.signal(x).square()])
 
         coarse, fine = moments(*rule(4)), moments(*rule(101))
-        smooth = torch.allclose(coarse, fine, 1e-11, 1e-11 * float(fine[1]) ** 0.5)
+        smooth = torch.allclose(coarse, fine, 1e-11, 1e-11 * float(fine[1].sum()) ** 0.5)
         return self._risk_at(loss, h, *rule(4)) if smooth else None
 
 
@@ -182,5 +194,4 @@ class Teacher(_AdditiveNoise):
         self.module = copy.deepcopy(module).to("cpu", torch.float64).eval().requires_grad_(False)
 
     def signal(self, x: Tensor) -> Tensor:
-        values = self.module(x.to("cpu", torch.float64)).reshape(len(x), -1)
-        return values.squeeze(1).to(x)
+        return _values_of(self.module, x.to("cpu", torch.float64)).to(x)

@@ -1,5 +1,6 @@
 """Curves of risk with a band for the spread over repeats."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -53,5 +54,7 @@ def draw_parts(ax: Any, parts: dict[str, float], whole: str) -> None:
     )
     ax.bar_label(bars, [f"{value:.3g}" for value in (*values, values.sum())], padding=3)
     ax.invert_yaxis()
-    ax.use_sticky_edges = False
-    ax.margins(x=0.12)
+    ends = [0.0, *values.cumsum()]
+    room = 0.18 * (max(ends) - min(ends))  # For the labels.
+    if 0 < room < math.inf:
+        ax.set_xlim(min(ends) - room * (values.min() < 0), max(ends) + room)

@@ -10,24 +10,24 @@ from torch import Tensor
 
 from torch_erm.checks import whole_number
 from torch_erm.estimates import Estimate
-from torch_erm.losses import LossLike
-from torch_erm.reporting.plots import axes, literal, plain
+from torch_erm.losses import Loss, LossLike
+from torch_erm.reporting.plots import axes, literal, log_x, plain
 from torch_erm.studies.bands import draw_risks, mark_unconverged
 from torch_erm.studies.folds import Pooling, fit_folds, read_folds
 from torch_erm.studies.outcomes import Outcomes
 from torch_erm.studies.resampling import TEST_SIZE, fit_samples
-from torch_erm.studies.sources import Rows, read_source
-from torch_erm.studies.study import LogDir, Study, interval_text, open_log, table
+from torch_erm.studies.sources import Rows, opened, read_source, read_validation
+from torch_erm.studies.study import LogDir, Study, interval_text, open_log, table, within
 from torch_erm.studies.trainer import Trainer
 
-_SHARED = {"seed", "weights", "test", "test_weights", "metrics", "classes", "device"}
+_SHARED = {"seed", "weights", "test", "test_weights", "metrics", "classes", "device", "checkpoint"}
 
 
 class Comparison(Study):
     """`train_risk`, `test_risk`, `gap` and `converged` are `(models, splits)`."""
 
     def __init__(
-        self, names: list[Any], axis: str, loss: str, outcomes: Outcomes, pooling: Pooling
+        self, names: list[Any], axis: str, loss: Loss, outcomes: Outcomes, pooling: Pooling
     ) -> None:
         title = f"Comparison on {len(pooling.shares):,} shared splits"
         super().__init__(title, loss, outcomes)
@@ -38,7 +38,8 @@ class Comparison(Study):
     @property
     def estimates(self) -> dict[Any, Estimate]:
         """Each model's expected test risk."""
-        return dict(zip(self.names, map(self._pooling.estimate, self.test_risk), strict=True))
+        each = (within(self._pooling.estimate(risks), self._loss) for risks in self.test_risk)
+        return dict(zip(self.names, each, strict=True))
 
     @property
     def differences(self) -> dict[Any, Estimate]:
@@ -49,20 +50,20 @@ class Comparison(Study):
         """The first model's test risk less the second's, split by split."""
         if unknown := [name for name in (first, second) if name not in self.names]:
             raise KeyError(f"{unknown[0]!r} is not among the models, {self.names}")
-        risks = self.test_metrics[metric or self.loss]
+        _, risks = self._risks(metric)
         one, other = (risks[self.names.index(name)] for name in (first, second))
         return self._pooling.estimate(one - other)
 
     def plot(self, ax: Any = None, metric: str | None = None) -> Any:
         """The complexity curve if the names are numbers, and otherwise each model's splits."""
-        name = metric or self.loss
-        train, test = self.train_metrics[name], self.test_metrics[name]
-        ax = axes(ax, title=self._heading(), ylabel=f"{literal(name)} risk")
+        train, test = self._risks(metric)
+        ax = axes(ax, title=self._heading(), ylabel=f"{literal(metric or self.loss)} risk")
         if all(isinstance(name, numbers.Real) for name in self.names):
             order = np.argsort(self.names).tolist()
             draw_risks(ax, sorted(self.names), train[order], test[order], self.converged[order])
-            wide = 0 < 100 * min(self.names) <= max(self.names)
-            ax.set(xlabel=literal(self.axis), xscale="log" if wide else "linear")
+            if 0 < 100 * min(self.names) <= max(self.names):
+                log_x(ax, self.names)
+            ax.set_xlabel(literal(self.axis))
         else:
             places = range(len(self.names))
             ax.plot(places, plain(test), color="C1", alpha=0.15, linewidth=0.8, marker=".")
@@ -123,17 +124,24 @@ def compare(
     """
     if not isinstance(models, Mapping) or not models:
         raise TypeError("models must map names to modules, as in {'affine': erm.Affine(3)}")
+    source = opened(source)
     rows, test = read_source(source, keywords)
-    on_folds = {"folds": folds, "stratify": stratify, "groups": groups, "ordered": ordered or None}
+    on_folds = {"folds": folds, "stratify": stratify, "groups": groups}
+    on_folds |= {"ordered": ordered or None, "gap": gap or None}
     on_samples = {"n": n, "repeats": repeats, "test_size": test_size, "test": test}
     unfit, kind = (on_samples, "distribution") if isinstance(rows, Rows) else (on_folds, "data set")
     if misplaced := [name for name, value in unfit.items() if value is not None]:
         raise ValueError(f"in compare, {misplaced[0]}= needs a {kind} as the source")
+    if test is not None and test_size is not None:
+        raise ValueError("give test= or test_size=, not both")
     n = whole_number("n", 100 if n is None else n)
     repeats = whole_number("repeats", 20 if repeats is None else repeats)
     trainers = []
     for name, entry in models.items():
         model, own = entry if isinstance(entry, tuple) else (entry, {})
+        if not isinstance(own, Mapping):
+            raise TypeError(f"{name!r} needs its keywords in a dict, as in {{'penalty': {own!r}}}")
+        read_validation(source, own := dict(own))
         if clash := _SHARED & own.keys():
             raise ValueError(f"{min(clash)}= must be the same for all models; {name!r} has its own")
         trainers.append(Trainer(model, loss, rows, keywords | own, n=n))
@@ -150,5 +158,5 @@ def compare(
                 test_size = TEST_SIZE  # Errors of sampling cancel only if all models share them.
             parts = [fit_samples(t, [n], repeats, test_size, test)[0][0] for t in trainers]
         outcomes = Outcomes.combined(parts, torch.stack)
-        study = Comparison(list(models), axis, trainers[0].loss.name, outcomes, pooling)
+        study = Comparison(list(models), axis, trainers[0].loss, outcomes, pooling)
         return study.finish(log, all(trainer.budget_was_asked for trainer in trainers))

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from torch_erm.each import Each
 from torch_erm.estimates import Estimate
 from torch_erm.losses import LossLike
-from torch_erm.reporting.plots import axes, literal, plain
+from torch_erm.reporting.plots import axes, literal, log_x, plain
 from torch_erm.studies.bands import draw_risks, mark_unconverged
 from torch_erm.studies.folds import Pooling, fit_folds, fit_grid, read_folds
 from torch_erm.studies.outcomes import Outcomes
 from torch_erm.studies.sources import Rows, read_source, seeds_for
 from torch_erm.studies.splits import Scheme, Splits
-from torch_erm.studies.study import LogDir, Study, interval_text, open_log, table
+from torch_erm.studies.study import LogDir, Study, interval_text, open_log, table, within
 from torch_erm.studies.trainer import Trainer
 
 
@@ -26,7 +26,7 @@ class _OnFolds(Study):
     ) -> None:
         kind = "Nested cross-validation" if inner else "Cross-validation"
         title = f"{kind} of {type(trainer.model).__name__} on {len(splits):,} folds"
-        super().__init__(title, trainer.loss.name, outcomes, *inner)
+        super().__init__(title, trainer.loss, outcomes, *inner)
         self.splits = splits
         """`splits[i]` holds the training rows and the test rows of fold i."""
         self.params = outcomes.params
@@ -46,7 +46,7 @@ class CrossValidation(_OnFolds):
     @property
     def estimate(self) -> Estimate:
         """The risk over all held-out rows, as an estimate of that of a fit of the folds' size."""
-        return self._pooling.estimate(self.test_risk)
+        return within(self._pooling.estimate(self.test_risk), self._loss)
 
     def plot(self, ax: Any = None) -> Any:
         ax = axes(ax, title=self._heading(), xlabel="fold", ylabel=f"{literal(self.loss)} risk")
@@ -93,17 +93,19 @@ class GridValidation(_OnFolds):
 
     @property
     def estimates(self) -> list[Estimate]:
-        return [self._pooling.estimate(risks) for risks in self.test_risk]
+        return [within(self._pooling.estimate(risks), self._loss) for risks in self.test_risk]
 
     def plot(self, ax: Any = None) -> Any:
         places = np.array([plain(value) for value in self._values], dtype=float)
         ax = axes(ax, title=self._heading(), ylabel=f"{literal(self.loss)} risk")
-        if places.ndim > 1:
-            places = np.arange(len(places))
-        ax.set(xlabel=self._varied, xscale="log" if places.min() > 0 else "linear")
+        scalar = places.ndim == 1 and places.min() >= 0
+        places = places if scalar else np.arange(len(places))
+        ax.set_xlabel(self._varied if scalar else "setting")
         order = places.argsort().tolist()
         risks = (self.train_risk[order], self.test_risk[order], self.converged[order])
         draw_risks(ax, places[order].tolist(), *risks)
+        if scalar:
+            log_x(ax, places.tolist())
         ax.axvline(places[self.best_index], color="0.5", linestyle=":", label="best")
         ax.legend()
         return ax

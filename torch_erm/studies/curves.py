@@ -10,7 +10,7 @@ from torch import nn
 from torch_erm.checks import whole_number
 from torch_erm.estimates import Estimate
 from torch_erm.losses import LossLike
-from torch_erm.reporting.plots import axes, literal
+from torch_erm.reporting.plots import axes, literal, log_x
 from torch_erm.studies.bands import draw_band, draw_risks
 from torch_erm.studies.outcomes import Outcomes
 from torch_erm.studies.resampling import fit_samples, fit_splits, split_by_size, waves
@@ -23,7 +23,7 @@ from torch_erm.studies.splits import (
     read_strata,
     shuffled,
 )
-from torch_erm.studies.study import LogDir, Study, interval_text, mean_of, open_log, table
+from torch_erm.studies.study import LogDir, Study, interval_text, mean_of, open_log, table, within
 from torch_erm.studies.trainer import Trainer
 
 _SIZES = 8
@@ -37,7 +37,7 @@ class LearningCurve(Study):
         self, trainer: Trainer, outcomes: Outcomes, sizes: list[int], exact: bool, overlap: float
     ) -> None:
         title = f"Learning curve of {type(trainer.model).__name__}"
-        super().__init__(title, trainer.loss.name, outcomes)
+        super().__init__(title, trainer.loss, outcomes)
         self.sizes, self.exact = sizes, exact
         """`exact` says that test risks are true risks, from a closed form."""
         self._widening = (1 + overlap * self.test_risk.shape[1]) ** 0.5
@@ -45,18 +45,18 @@ class LearningCurve(Study):
     @property
     def estimates(self) -> list[Estimate]:
         """The expected test risk at each size."""
-        return [mean_of(risks, self._widening) for risks in self.test_risk]
+        return [within(mean_of(risks, self._widening), self._loss) for risks in self.test_risk]
 
     def plot(self, ax: Any = None, metric: str | None = None) -> Any:
         """Means, with bands for the middle 80% of the repeats. `metric` names one of `metrics=`."""
-        name = metric or self.loss
-        train, test = self.train_metrics[name], self.test_metrics[name]
-        ax = axes(ax, title=self._heading(), xlabel="training rows", xscale="log")
+        train, test = self._risks(metric)
+        ax = axes(ax, title=self._heading(), xlabel="training rows")
         order = np.argsort(self.sizes).tolist()
         sizes = sorted(self.sizes)
         draw_risks(ax, sizes, train[order], test[order], self.converged[order])
         draw_band(ax, sizes, (test - train)[order], "gap", linestyle="--")
-        ax.set_ylabel(f"{literal(name)} risk")
+        log_x(ax, sizes)
+        ax.set_ylabel(f"{literal(metric or self.loss)} risk")
         ax.legend()
         return ax
 
@@ -100,6 +100,8 @@ def learning_curve(
     if test is not None and test_size is not None:
         raise ValueError("give test= or test_size=, not both")
     if isinstance(rows, Sampler):
+        if stratify is not None and stratify is not False:
+            raise ValueError("stratify= needs a data set; a distribution's samples are independent")
         counts = _read_sizes(sizes, None)
         trainer = Trainer(model, loss, rows, keywords, n=max(counts))
         with open_log(log_dir) as log:
@@ -107,11 +109,13 @@ def learning_curve(
             overlap = 0.0 if test is None else 1.0
             curve = LearningCurve(trainer, outcomes, counts, exact, overlap)
             return curve.finish(log, trainer.budget_was_asked)
-    trainer, total = Trainer(model, loss, rows, keywords), rows.size
+    trainer, pool = Trainer(model, loss, rows, keywords), rows.counted
+    total = len(pool)
     held = 0 if test is not None else holdout_size(test_size, total)
     counts = _read_sizes(sizes, total - held)
     strata = read_strata(stratify, rows.y, trainer.coding is not None)
     if strata is not None:
+        strata = strata.among(pool)
         strata.check_each_has(1 + bool(held), "training and testing")
         if min(counts) < len(strata.names):
             raise ValueError(
@@ -135,7 +139,7 @@ def _read_sizes(sizes: Any, available: int | None) -> list[int]:
     sizes = list(sizes)
     if not sizes:
         raise ValueError("sizes is empty")
-    if available is None and any(0 < size < 1 for size in sizes):
+    if available is None and any(isinstance(size, float) and 0 < size <= 1 for size in sizes):
         raise ValueError("sizes must be numbers of rows: a distribution has no fractions")
     counts = [count_of("each size", size, available or 1) for size in sizes]
     if available is not None and max(counts) > available:
@@ -154,11 +158,11 @@ def _fit_subsets(
     strata: Kinds | None,
     test: Rows | None,
 ) -> Outcomes:
-    total, parts = trainer.example.size, []
+    total, pool, parts = trainer.example.size, trainer.example.counted, []
     shuffles, starts = (seeds_for(trainer.seed, use, repeats) for use in ("order", "start"))
     for group in trainer.groups(repeats, 0, 4 * total):
-        orders = [shuffled(total, strata, shuffles[repeat]) for repeat in group.tolist()]
-        tests = [order[total - held :] for order in orders]
+        orders = [pool[shuffled(len(pool), strata, shuffles[repeat])] for repeat in group.tolist()]
+        tests = [order[len(pool) - held :] for order in orders]
         seeds = [starts[repeat] for repeat in group.tolist()]
         by_size, found = dict[int, Outcomes](), None
         # Each subset holds the one before it, whose solution is thus a start that leaks nothing.

@@ -8,14 +8,14 @@ from torch import Tensor, nn
 
 from torch_erm.checks import whole_number
 from torch_erm.estimates import Estimate
-from torch_erm.losses import LossLike
+from torch_erm.losses import Loss, LossLike
 from torch_erm.reporting.plots import axes
 from torch_erm.studies.bands import draw_parts
 from torch_erm.studies.outcomes import Outcomes
 from torch_erm.studies.resampling import TEST_SIZE, draw_samples
 from torch_erm.studies.sources import Rows, Sampler, read_source, seeds_for
 from torch_erm.studies.splits import count_of, holdout_size, shuffled
-from torch_erm.studies.study import LogDir, Study, interval_text, open_log, table
+from torch_erm.studies.study import LogDir, Study, interval_text, open_log, table, within
 from torch_erm.studies.tally import Tally
 from torch_erm.studies.trainer import Trainer
 
@@ -29,6 +29,7 @@ class BiasVariance(Study):
     def __init__(
         self,
         title: str,
+        loss: Loss,
         outcomes: Outcomes,
         estimate: Estimate,
         noise: float | None,
@@ -36,8 +37,8 @@ class BiasVariance(Study):
         mean_prediction: Tensor,
         x: Any,
     ) -> None:
-        super().__init__(title, next(iter(outcomes.train)), outcomes)
-        self.estimate, self.risk = estimate, estimate.value
+        super().__init__(title, loss, outcomes)
+        self.estimate, self.risk = within(estimate, loss), estimate.value
         self.noise, self.variance, self.noise_and_bias = noise, variance, self.risk - variance
         self.squared_bias = None if noise is None else max(self.noise_and_bias - noise, 0.0)
         self.x, self.mean_prediction = x, mean_prediction
@@ -90,6 +91,8 @@ def bias_variance(
     if test is not None and test_size is not None:
         raise ValueError("give test= or test_size=, not both")
     if isinstance(rows, Sampler):
+        if n is None:
+            raise TypeError("on a distribution, bias_variance needs n=, the size of each sample")
         size = whole_number("n", n)
         trainer = Trainer(model, loss, rows, keywords, n=size)
         held = whole_number("test_size", 2 * TEST_SIZE if test_size is None else test_size)
@@ -97,10 +100,10 @@ def bias_variance(
         best = rows.best_scores(test.x, trainer.loss, trainer.task.statement.outputs)
     else:
         trainer, best = Trainer(model, loss, rows, keywords), None
-        order = shuffled(rows.size, None, seeds_for(trainer.seed, "order", 1)[0])
-        held = 0 if test is not None else holdout_size(test_size, rows.size)
+        order = rows.counted
+        order = order[shuffled(len(order), None, seeds_for(trainer.seed, "order", 1)[0])]
+        held = 0 if test is not None else holdout_size(test_size, len(order))
         test, pool = test or rows.take(order[:held]), order[held:]
-        pool = pool if rows.weights is None else pool[rows.weights[pool] > 0]
         size = len(pool) if n is None else count_of("n", n, len(pool))
         if size > len(pool):
             raise ValueError(f"n is {size:,}, but only {len(pool):,} rows are left to train on")
@@ -134,7 +137,7 @@ def bias_variance(
         title = f"Bias and variance of {type(model).__name__} at n = {size:,}"
         mean, estimate = (aim + mean_error).T.squeeze(1), tally.estimate(noise or 0.0)
         study = BiasVariance(
-            title, Outcomes.combined(parts), estimate, noise, variance, mean, test.x
+            title, trainer.loss, Outcomes.combined(parts), estimate, noise, variance, mean, test.x
         )
         return study.finish(log, trainer.budget_was_asked)
 

@@ -34,7 +34,7 @@ class UniformDeviation(Study):
     def __init__(
         self, title: str, loss: Loss, outcomes: Outcomes, extremes: Tensor, tally: Tally
     ) -> None:
-        super().__init__(title, loss.name, outcomes)
+        super().__init__(title, loss, outcomes)
         self.extreme_train_risk, self.extreme_risk = extremes
         """The two risks of the member that misled most on each sample."""
         self.deviations = (self.extreme_risk - self.extreme_train_risk).abs()

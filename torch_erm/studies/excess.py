@@ -8,18 +8,18 @@ from torch import Tensor, nn
 
 from torch_erm.checks import whole_number
 from torch_erm.estimates import Estimate
-from torch_erm.losses import LossLike
+from torch_erm.losses import Loss, LossLike
 from torch_erm.problem.layout import Params
 from torch_erm.reporting.plots import axes, literal
 from torch_erm.studies.bands import draw_parts
 from torch_erm.studies.outcomes import Outcomes
 from torch_erm.studies.resampling import draw_samples
-from torch_erm.studies.sources import Sampler, read_distribution, seeds_for
+from torch_erm.studies.sources import Rows, Sampler, read_distribution, seeds_for
 from torch_erm.studies.study import LogDir, Study, interval_text, open_log, table
 from torch_erm.studies.tally import Tally
-from torch_erm.studies.trainer import Trainer
+from torch_erm.studies.trainer import STEERING, Trainer
+from torch_erm.training.choice import default_restarts
 
-_STEERING = ("solver", "max_steps", "tol", "restarts", "validation")
 _TEST_SIZE = 20_000
 _PARTS = ("approximation", "estimation", "optimisation")
 
@@ -33,15 +33,16 @@ class ExcessRisk(Study):
     def __init__(
         self,
         title: str,
+        loss: Loss,
         outcomes: list[Outcomes],
         bayes_risk: float,
         tallies: dict[str, Tally],
     ) -> None:
-        super().__init__(title, next(iter(outcomes[0].train)), *outcomes)
+        super().__init__(title, loss, *outcomes)
         self.bayes_risk, self.excess = bayes_risk, self.test_risk - bayes_risk
         self.total = tallies["total"].estimate()
-        self.approximation = tallies["approximation"].estimate()
-        """R(h*) - R(h₀): what the best member of the class loses."""
+        self.approximation = replace(tallies["approximation"].estimate(), low=0.0, kind="upper")
+        """R(h*) - R(h₀): what the best member loses. It is `"upper"`: a fit stands for h*."""
         self.estimation = tallies["estimation"].estimate()
         """What the minimiser on a sample loses against h*. A penalty's bias counts here."""
         self.optimisation = tallies["optimisation"].estimate()
@@ -62,7 +63,8 @@ class ExcessRisk(Study):
     def _lines(self) -> list[str]:
         parts: list[Estimate] = [getattr(self, name) for name in (*_PARTS, "total")]
         columns: dict[str, list[Any]] = {"error": [*_PARTS, "total"]}
-        columns |= {"mean": [e.value for e in parts], "about 95%": list(map(interval_text, parts))}
+        intervals = [f"at most {parts[0].high:.4g}", *map(interval_text, parts[1:])]
+        columns |= {"mean": [e.value for e in parts], "about 95%": intervals}
         return [*table(columns), f"Bayes risk: {self.bayes_risk:.6g}"]
 
 
@@ -93,6 +95,8 @@ class _Excess:
 
 
 def _best_scores(trainer: Trainer, sampler: Sampler, x: Any) -> Tensor:
+    if sampler.is_recoded(trainer.coding):
+        raise ValueError("h₀ scores the distribution's classes in sorted order; leave out classes=")
     best = sampler.best_scores(x, trainer.loss, trainer.task.statement.outputs)
     if best is None:
         raise ValueError(
@@ -133,7 +137,7 @@ def excess_risk(
     n, repeats = whole_number("n", n), whole_number("repeats", repeats)
     trainer = Trainer(model, loss, sampler, keywords, n=n)
     _best_scores(trainer, sampler, trainer.example.x)
-    free = {name: value for name, value in trainer.arguments.items() if name not in _STEERING}
+    free = {name: value for name, value in trainer.arguments.items() if name not in STEERING}
     ideal = (
         Trainer(model, loss, sampler, free, n=n)
         if free.keys() != trainer.arguments.keys()
@@ -144,7 +148,7 @@ def excess_risk(
     reference_size = whole_number("reference_size", reference_size)
     excess = _Excess(trainer, sampler, test_size)
     with open_log(log_dir) as log:
-        unpenalised = Trainer(model, loss, sampler, free | {"penalty": None}, n=n)
+        unpenalised = Trainer(model, loss, sampler, free | {"penalty": None, "metrics": None}, n=n)
         reference = _best_in_class(unpenalised, sampler, reference_size)
         floor = excess(reference.params)
         tallies, parts, auxiliary = {name: Tally() for name in (*_PARTS, "total")}, [], [reference]
@@ -152,10 +156,11 @@ def excess_risk(
             train, seeds = draw_samples(trainer, n, group)
             found = trainer.fit(train, excess.test if trainer.task.metrics else None, seeds)
             reached = minimal = excess(found.params)
-            if ideal is not None:
-                solved = ideal.fit(train, None, seeds, start=found.params)
-                better = ~(found.objective <= solved.objective)
-                minimal = excess(solved.params).where(better[:, None, None], reached)
+            least = found.objective
+            for solved in _better_fits(ideal, train, seeds, found) if ideal else ():
+                better = ~(least <= solved.objective)
+                least = solved.objective.where(better, least)
+                minimal = excess(solved.params).where(better[:, None, None], minimal)
                 auxiliary.append(solved.without_params())
             tallies["approximation"].add(floor.expand_as(reached))
             tallies["estimation"].add(minimal - floor)
@@ -165,9 +170,17 @@ def excess_risk(
             parts.append(replace(found, test=risks, params={}))
         title = f"Excess risk of {type(model).__name__} at n = {n:,}"
         study = ExcessRisk(
-            title, [Outcomes.combined(parts), *auxiliary], excess.bayes_risk, tallies
+            title, trainer.loss, [Outcomes.combined(parts), *auxiliary], excess.bayes_risk, tallies
         )
         return study.finish(log, trainer.budget_was_asked)
+
+
+def _better_fits(ideal: Trainer, train: Rows, seeds: list[int], found: Outcomes) -> list[Outcomes]:
+    """The default solver's answers: onward from ĥ and, where it would restart, from afresh."""
+    fits = [ideal.fit(train, None, seeds, start=found.params)]
+    if default_restarts(ideal.task.statement) > 1:
+        fits.append(ideal.fit(train, None, seeds))
+    return fits
 
 
 def _best_in_class(trainer: Trainer, sampler: Sampler, size: int) -> Outcomes:

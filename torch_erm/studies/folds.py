@@ -38,6 +38,7 @@ def read_folds(
             y = data.y.cpu().numpy() if isinstance(data.y, Tensor) else data.y
             folds = folds.split(np.zeros((rows, 1)), y, groups)
         splits = given_splits(folds, rows)
+        scheme.check(splits)
     if data.weights is not None and not data.weights.all():
         for fold in range(len(splits)):
             if not data.weights[splits[fold][0]].any():

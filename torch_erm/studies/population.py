@@ -1,6 +1,7 @@
 """The true risk of one predictor."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,15 +9,18 @@ from torch import Tensor, nn
 
 from torch_erm.checks import whole_number
 from torch_erm.data.exact import Predictors
+from torch_erm.data.labels import as_labels
 from torch_erm.estimates import Estimate
-from torch_erm.losses import LossLike
+from torch_erm.losses import Loss, LossLike, Target
 from torch_erm.losses.base import examples_last
 from torch_erm.problem.modules import snapshot
+from torch_erm.studies.arrays import places
 from torch_erm.studies.degrees import polynomial_degree
-from torch_erm.studies.sources import Rows, Sampler, is_distribution, seeds_for
+from torch_erm.studies.sources import Header, Rows, Sampler, opened, seeds_for
 from torch_erm.training.environment import Device, isolated, resolve_device
 from torch_erm.training.holdout import holdout_estimate
 from torch_erm.training.inputs import PROBE_ROWS, read_inputs
+from torch_erm.training.lookup import LookupForm
 from torch_erm.training.predictor import Predictor
 from torch_erm.training.result import Result
 from torch_erm.training.targets import TargetForm
@@ -50,35 +54,33 @@ def population_risk(
     >>> erm.population_risk(result, erm.losses.squared, source)
     5 (exact)
     """
-    columns = None
+    header, signs = None, None
     if isinstance(model, Result):
-        columns, classes = (
-            model._predictor.form.columns,
-            model.classes if classes is None else classes,
-        )
-        model = model.model
+        header, coding, model = _header(model), model._predictor.coding, model.model
+        if coding is not None and classes is None:
+            # A regression loss sees a classifier's labels as a metric does, coded.
+            on_values = isinstance(loss, Loss) and loss.target is Target.REAL
+            signs, classes = (coding, None) if on_values else (None, coding.classes)
     check_module(model)
     where, sampler = resolve_device(device, model), None
-    if is_distribution(source):
-        if weights is not None:
-            raise ValueError(
-                "weights= needs a data set; a distribution has no fixed rows to weight"
-            )
-        sampler, total = Sampler(source), whole_number("n", _SAMPLE if n is None else n)
+    if isinstance(source := opened(source, weights, header), Sampler):
+        sampler, total = source, whole_number("n", _SAMPLE if n is None else n)
         sizes = [min(_BLOCK, total - start) for start in range(0, total, _BLOCK)]
         seeds = seeds_for(seed, "population", len(sizes))
         first = sampler.draw(sizes[0], seeds[0])
     elif n is not None:
         raise ValueError("n= needs a distribution; a data set is used whole")
     else:
-        first = Rows.read("source", source, weights, columns)
+        first = Rows.read("source", source, weights, header or Header.of(source))
     with isolated(seed, where):
         module, degree = snapshot(model).to(where), polynomial_degree(model)
         if sampler is not None and degree is not None:
             module.double()
         form, _, output = read_inputs(module, first.x, where)
         probed = min(first.size, PROBE_ROWS)
-        targets = TargetForm.for_output(loss, first.y, output, probed, classes, whole=False)
+        y = first.y if signs is None else signs.encode("y", as_labels("y", first.y))
+        targets = TargetForm.for_output(loss, y, output, probed, classes, whole=False)
+        targets = replace(targets, coding=targets.coding or signs)
         predictor = Predictor(module, form, targets.outputs, targets.coding)
 
         def scores(x: Any) -> Tensor:
@@ -99,3 +101,10 @@ def population_risk(
             each += [values(sampler.draw(*own)) for own in zip(sizes[1:], seeds[1:], strict=True)]
     count = math.prod(targets.row_shape)
     return holdout_estimate(targets.loss, torch.cat(each), count, first.weights, delta)
+
+
+def _header(result: Result) -> Header:
+    form = result._predictor.form
+    if isinstance(form, LookupForm):
+        return Header(dict(zip(places(form.keys), form.part_columns, strict=True)), {})
+    return Header({None: form.columns}, {})

@@ -66,11 +66,8 @@ def fit_splits(
 
 def _groups(trainer: Trainer, sizes: Tensor, test_rows: int) -> Iterator[tuple[Tensor, bool]]:
     """Fits to make together, and whether they weight the same rows or have their own."""
-    s, data = trainer.task.statement, trainer.example
-    # A row of weight zero must not be able to overflow the loss, or to reach any statistic.
-    tame = s.loss.quadratic or math.isfinite(s.loss.lipschitz)
-    can_share = trainer.start_is_immaterial and tame and not s.structure.learners
-    shared = can_share & (sizes >= _LEAST_SHARE * data.size)
+    data = trainer.example
+    shared = trainer.can_share_rows & (sizes >= _LEAST_SHARE * data.size)
     if len(fits := shared.nonzero()[:, 0]):
         yield from ((fits[group], True) for group in trainer.groups(len(fits), 0, 4 * data.size))
     rest = (~shared).nonzero()[:, 0]

@@ -13,17 +13,35 @@ from torch_erm.data.compound import arrays_of
 from torch_erm.data.exact import Predictors, UnknownBestPredictor
 from torch_erm.data.labels import Coding
 from torch_erm.data.survey import as_pair
-from torch_erm.data.tables import (
-    Columns,
-    as_numbers,
-    column_names,
-    normalised_weights,
-    same_rows,
-)
+from torch_erm.data.tables import as_numbers, normalised_weights, same_rows
 from torch_erm.each import Each
 from torch_erm.losses import Loss
-from torch_erm.studies.arrays import indexable, row_count, row_entries, stacked, take
+from torch_erm.studies.arrays import (
+    Names,
+    indexable,
+    names_of,
+    row_count,
+    row_entries,
+    stacked,
+    take,
+)
+from torch_erm.studies.checkpoints import Checkpoints
 from torch_erm.training.environment import seeded
+
+
+class Header(NamedTuple):
+    """The column names of the training rows, by which those of other rows are matched."""
+
+    x: Names
+    y: Names
+
+    @classmethod
+    def of(cls, pair: tuple[Any, Any]) -> "Header":
+        return cls(*map(names_of, pair))
+
+
+_UNNAMED = Header({}, {})
+_ROWS_TO_FIND_NAMES = 10
 
 
 class Rows(NamedTuple):
@@ -34,22 +52,29 @@ class Rows(NamedTuple):
     weights: Any = None
 
     @classmethod
-    def read(cls, name: str, data: Any, weights: Any = None, columns: Columns = None) -> "Rows":
+    def read(cls, name: str, data: Any, weights: Any = None, header: Header = _UNNAMED) -> "Rows":
         """A user's `(x, y)`, in a form that can be indexed by rows."""
         x, y = as_pair(name, data)
-        prefix = "test " if name == "test" else ""
-        x, y = indexable(f"{prefix}x", x, False, columns), indexable(f"{prefix}y", y, True)
+        prefix = f"{name} " if name in ("test", "validation") else ""
+        x = indexable(f"{prefix}x", x, False, header.x)
+        y = indexable(f"{prefix}y", y, True, header.y)
         same_rows(f"{prefix}y", row_count(y), f"{prefix}x", row_count(x))
         if weights is not None:
-            weights = as_numbers("weights", weights).detach().double().cpu()
-            same_rows("weights", len(weights), f"{prefix}x", row_count(x))
+            label = f"{prefix}weights".replace(" ", "_")
+            weights = as_numbers(label, weights).detach().double().cpu()
+            same_rows(label, len(weights), f"{prefix}x", row_count(x))
             weights = weights.squeeze(1) if weights.dim() == 2 else weights
-            normalised_weights("weights", weights[None], torch.ones(1, len(weights)))
+            normalised_weights(label, weights[None], torch.ones(1, len(weights)))
         return cls(x, y, weights)
 
     @property
     def size(self) -> int:
         return row_count(self.x)
+
+    @property
+    def counted(self) -> Tensor:
+        """The numbers of the rows whose weight is not zero."""
+        return torch.arange(self.size) if self.weights is None else self.weights.nonzero()[:, 0]
 
     @property
     def row_bytes(self) -> int:
@@ -73,6 +98,8 @@ def seeds_for(seed: int, purpose: str, count: int) -> list[int]:
 
 
 def is_distribution(source: Any) -> bool:
+    if isinstance(source, type) and hasattr(source, "sample"):
+        raise TypeError(f"the source is the class {source.__name__}; pass an instance of it")
     # A data frame has a `sample` too, but of another meaning.
     return callable(getattr(source, "sample", None)) and not hasattr(source, "iloc")
 
@@ -80,10 +107,16 @@ def is_distribution(source: Any) -> bool:
 class Sampler:
     """A user's distribution, whose answers are checked."""
 
-    def __init__(self, distribution: Any) -> None:
-        self.distribution = distribution
+    def __init__(self, distribution: Any, header: Header | None = None) -> None:
+        self.distribution, self._header = distribution, header
         self.name = f"{type(distribution).__name__}.sample"
         self._shapes: list[tuple[int, ...]] = []
+
+    @property
+    def header(self) -> Header:
+        if self._header is None:
+            self.draw(_ROWS_TO_FIND_NAMES, 0)
+        return self._header or _UNNAMED
 
     def draw(self, n: int, seed: int) -> Rows:
         only = self.draws(n, [seed])
@@ -104,11 +137,12 @@ class Sampler:
 
     def _checked(self, n: int, sample: Any) -> tuple[Any, Any]:
         x, y = as_pair(f"the result of {self.name}", sample)
+        header = self._header = self._header or Header.of((x, y))
         if type(x) is Tensor and type(y) is Tensor:
             parts = [x, y]
         else:
-            x = indexable(f"x from {self.name}", x, False)
-            y = indexable(f"y from {self.name}", y, True)
+            x = indexable(f"x from {self.name}", x, False, header.x)
+            y = indexable(f"y from {self.name}", y, True, header.y)
             parts = arrays_of(x) + arrays_of(y)
         shapes = [tuple(part.shape) for part in parts]
         self._shapes = self._shapes or [shape[1:] for shape in shapes]
@@ -143,11 +177,16 @@ class Sampler:
 
     def exact_risk(self, loss: Loss, h: Predictors, coding: Coding | None) -> Tensor | None:
         """`(B,)` risks, where the distribution has a closed form for this loss and class."""
-        own = getattr(self.distribution, "classes", None)
-        recoded = coding is not None and not np.array_equal(coding.classes, np.asarray(own))
-        if recoded or not hasattr(self.distribution, "exact_risk"):
+        if self.is_recoded(coding) or not hasattr(self.distribution, "exact_risk"):
             return None
         return self.distribution.exact_risk(loss, h)
+
+    def is_recoded(self, coding: Coding | None) -> bool:
+        """Whether scores stand for other labels than they do in the distribution's answers."""
+        own = getattr(self.distribution, "classes", None)
+        if coding is None or own is None:
+            return False
+        return not np.array_equal(coding.classes, np.sort(own))
 
     def _ask(self, name: str, loss: Loss, *arguments: Any) -> Any:
         """An optional method's answer. One that takes no `loss` is trusted to suit this one."""
@@ -159,22 +198,40 @@ class Sampler:
 
 
 def read_source(source: Any, keywords: dict[str, Any]) -> tuple[Rows | Sampler, Rows | None]:
-    """The source and any `test=` rows. The keywords that describe them are taken out."""
+    """The source and any `test=` rows.
+
+    The keywords that describe them are taken out, and those that serve several calls are prepared.
+    """
     weights, test, test_weights = (
         keywords.pop(k, None) for k in ("weights", "test", "test_weights")
     )
     if test is None and test_weights is not None:
         raise ValueError("test_weights needs test=")
-    found: Rows | Sampler
-    if is_distribution(source):
-        if weights is not None:
-            raise ValueError(
-                "weights= needs a data set; a distribution has no fixed rows to weight"
-            )
-        found, columns = Sampler(source), None
-    else:
-        found, columns = Rows.read("data", source, weights), column_names(source[0])
-    return found, None if test is None else Rows.read("test", test, test_weights, columns)
+    if keywords.get("checkpoint") is not None:
+        keywords["checkpoint"] = Checkpoints(keywords["checkpoint"])
+    source = opened(source, weights)
+    read_validation(source, keywords)
+    rows = source if isinstance(source, Sampler) else Rows.read("data", source, weights)
+    return rows, None if test is None else Rows.read("test", test, test_weights, _header(source))
+
+
+def opened(source: Any, weights: Any = None, header: Header | None = None) -> Any:
+    """A `Sampler`, or a pair `(x, y)` in the user's own types. A stream is read, once."""
+    if not isinstance(source, Sampler) and not is_distribution(source):
+        return as_pair("data", source)
+    if weights is not None:
+        raise ValueError("weights= needs a data set; a distribution has no fixed rows to weight")
+    return source if isinstance(source, Sampler) else Sampler(source, header)
+
+
+def read_validation(source: Any, keywords: dict[str, Any]) -> None:
+    """Put `validation=` in the column order of the `opened` source."""
+    if (given := keywords.get("validation")) is not None:
+        keywords["validation"] = Rows.read("validation", given, None, _header(source))[:2]
+
+
+def _header(source: Any) -> Header:
+    return source.header if isinstance(source, Sampler) else Header.of(source)
 
 
 def read_distribution(study: str, source: Any, keywords: dict[str, Any], more: str = "") -> Sampler:

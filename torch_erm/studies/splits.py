@@ -162,6 +162,22 @@ class Scheme:
             order = order[self.strata.index[order].argsort(stable=True)]
         return from_labels(order.argsort() % folds)
 
+    def check(self, splits: Splits) -> None:
+        """Folds that the user lists must keep to the groups and the order that they also give."""
+        if self.groups is None and not self.ordered:
+            return
+        units = torch.arange(self.rows) if self.groups is None else self.groups.index
+        for fold in range(len(splits)):
+            train, test = (units[rows] for rows in splits[fold])
+            if self.ordered and train.max() + self.gap >= test.min():
+                raise ValueError(
+                    f"ordered=True, but fold {fold} trains on rows that do not come "
+                    f"{'at least gap= ' * bool(self.gap)}before its test rows"
+                )
+            if self.groups is not None and len(both := test[torch.isin(test, train)]):
+                name = self.groups.names[both[0]]
+                raise ValueError(f"fold {fold} has group {name!r} in both training and test")
+
     def _in_time(self, folds: int, units: int) -> Splits:
         """Each block is tested after training on what came before it. Groups are time stamps."""
         times = torch.arange(units) if self.groups is None else self.groups.index

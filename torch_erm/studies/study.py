@@ -5,6 +5,7 @@ import math
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 
 from torch_erm.estimates import Estimate, skewed_student
+from torch_erm.losses import Loss
 from torch_erm.reporting.plots import frame
 from torch_erm.reporting.tensorboard import RunLog
 from torch_erm.status import STATUSES, ConvergenceWarning, Status
@@ -41,6 +43,11 @@ def mean_of(values: Tensor, widening: float = 1.0, weights: Tensor | None = None
     )
 
 
+def within(estimate: Estimate, loss: Loss) -> Estimate:
+    """An estimate of a risk, whose interval stops at zero if the loss does."""
+    return replace(estimate, low=max(estimate.low, 0.0)) if loss.range[0] >= 0 else estimate
+
+
 def interval_text(estimate: Estimate) -> str:
     return f"{estimate.low:.4g} to {estimate.high:.4g}"
 
@@ -58,11 +65,11 @@ def table(columns: Mapping[str, Sequence[Any]]) -> list[str]:
 class Study:
     """Tensors have one entry for each fit. Every fit counts in a mean, however it ended."""
 
-    def __init__(self, title: str, loss: str, outcomes: Outcomes, *auxiliary: Outcomes) -> None:
+    def __init__(self, title: str, loss: Loss, outcomes: Outcomes, *auxiliary: Outcomes) -> None:
         """`auxiliary` fits served the study but are not its subject, as inner folds do."""
-        self.title, self.loss, self._outcomes = title, loss, outcomes
+        self.title, self.loss, self._loss = title, loss.name, loss
         self.train_metrics, self.test_metrics = outcomes.train, outcomes.test
-        self.train_risk, self.test_risk = outcomes.train[loss], outcomes.test[loss]
+        self.train_risk, self.test_risk = outcomes.train[self.loss], outcomes.test[self.loss]
         self.converged = outcomes.converged
         self.status = np.array(STATUSES, dtype=object)[outcomes.codes.cpu().numpy()].tolist()
         codes = torch.cat([part.codes.flatten().cpu() for part in (outcomes, *auxiliary)])
@@ -97,6 +104,16 @@ class Study:
         columns |= {"gap": self.gap.flatten()} | self._further_columns()
         columns["status"] = [str(status) for status in np.ravel(self.status)]
         return frame(columns | {"converged": self.converged.flatten()})
+
+    def _risks(self, metric: str | None) -> tuple[Tensor, Tensor]:
+        """The train and test values of a metric or, by default, of the loss."""
+        name = metric or self.loss
+        if name not in self.train_metrics:
+            raise ValueError(
+                f"metric={metric!r} must name the loss or one of metrics=: "
+                f"{list(self.train_metrics)}"
+            )
+        return self.train_metrics[name], self.test_metrics[name]
 
     def _axes(self) -> dict[str, Sequence[Any]]:
         """The name and the labels of each axis of fits."""
@@ -142,11 +159,11 @@ class Study:
         if log is not None:
             self._write(log)
         for status, count in self.status_counts.items():
-            if not status.converged and not (status is Status.BUDGET and budget_was_asked):
+            if status in ADVICE and not (status is Status.BUDGET and budget_was_asked):
                 total = sum(self.status_counts.values())
                 message = (
                     f"{count:,} of the study's {total:,} fits ended {status}, and count in its "
-                    f"means at their returned weights: {ADVICE.get(status, '')}"
+                    f"means at their returned weights: {ADVICE[status]}"
                 )
                 warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self

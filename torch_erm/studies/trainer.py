@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -30,6 +31,10 @@ from torch_erm.training.task import check_module, prepare
 _DEFAULTS = {name: p.default for name, p in inspect.signature(fit_many).parameters.items()}
 _ROWS_TO_FIND_CLASSES = 2000
 _REGULARISERS = ("penalty", "constraint")
+_FAR = 1e5
+_ROWS_FOR_SPREAD = 128
+STEERING = ("solver", "max_steps", "max_seconds", "tol", "restarts", "validation")
+"""The keywords that decide how well a problem is solved, rather than which."""
 
 
 class Trainer:
@@ -100,8 +105,22 @@ class Trainer:
         """Whether this is a convex problem that will be solved to the end."""
         s = self.task.statement
         convex = all(part.convex for part in (s.loss, s.penalty, s.constraint) if part is not None)
-        steered = {"solver", "max_steps", "restarts", "init", "validation"} & self.keywords.keys()
+        steered = ({*STEERING, "init"} - {"tol"}) & self.keywords.keys()
         return convex and s.structure.linear and not steered
+
+    @functools.cached_property
+    def can_share_rows(self) -> bool:
+        """Whether a row of weight zero is as good as absent, so that fits may weight one copy.
+
+        It must reach no statistic, not overflow the loss, and not drown other rows in rounding.
+        """
+        s = self.task.statement
+        tame = s.loss.quadratic or math.isfinite(s.loss.lipschitz)
+        if not (self.start_is_immaterial and tame) or s.structure.learners:
+            return False
+        with isolated(self.seed, self.device):
+            features = s.features(s.train.x, torch.float64)[0]
+        return not (_has_far_rows(features) or _has_far_rows(s.train.y[0].T))
 
     @property
     def takes_warm_starts(self) -> bool:
@@ -115,7 +134,8 @@ class Trainer:
     @property
     def budget_was_asked(self) -> bool:
         solver = self.options.solver
-        return "max_steps" in self.keywords or bool(solver and solver.chosen_steps)
+        limits = {"max_steps", "max_seconds"} & self.keywords.keys()
+        return bool(limits or (solver and solver.chosen_steps))
 
     def group_size(self, rows: int, scored: int = 0) -> int:
         """How many fits may each hold `rows` rows, and their outputs on `scored` shared ones."""
@@ -147,6 +167,7 @@ class Trainer:
         keywords: dict[str, Any] = {"init": "fresh", "seed": seed} | self.keywords
         if start is not None:
             keywords["init"] = {name: Each(values) for name, values in start.items()}
+            keywords["restarts"] = 1
         if not any(isinstance(part, Each) for part in train) and settings is None:
             keywords["seed"] = Each(seeds)
         for role in _REGULARISERS if settings is not None else ():
@@ -156,6 +177,8 @@ class Trainer:
             keywords["init"] = _as_start(near, self.task.statement.layout.trainable)
         if test is not None:
             keywords |= {"test": test[:2], "test_weights": test.weights}
+        if "checkpoint" in keywords:
+            keywords["checkpoint"] = keywords["checkpoint"].next_path()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # The study counts them all.
             keywords |= {"weights": train.weights, "memory": self.memory / 2}
@@ -209,6 +232,16 @@ class Trainer:
     @property
     def has_exact_risks(self) -> bool:
         return self.exact_risks(self.task.current) is not None
+
+
+def _has_far_rows(table: Tensor) -> bool:
+    """Whether a column reaches far beyond its usual values, as a code for "missing" may."""
+    some = table[:: len(table) // _ROWS_FOR_SPREAD + 1].double()
+    centre = some.median(0).values
+    distances = (some - centre).abs()
+    usual = distances.masked_fill(distances == 0, math.nan).nanquantile(0.25, 0).nan_to_num(1.0)
+    reach = (table.amax(0) - centre).maximum(centre - table.amin(0))
+    return bool((reach > _FAR * usual).any())
 
 
 def _at_settings(regulariser: Any, settings: Tensor | None) -> Any:
