@@ -41,7 +41,7 @@ def sampled_risk(source, loss, predict):
 
 @pytest.mark.parametrize(("source", "loss"), PAIRS, ids=name)
 def test_exact_risk_equals_the_mean_over_a_large_sample(source, loss):
-    model = erm.Affine(source.in_features).double().requires_grad_(False)
+    model = erm.Affine(source.sample(1)[0].shape[1]).double().requires_grad_(False)
     risk = erm.population_risk(model, loss, source)
     assert risk.kind == "exact"
     assert risk.value == sampled_risk(source, loss, lambda x: model(x)[:, 0])

@@ -61,7 +61,7 @@ CASES = [
     (folds(2, ordered=True, gap=10), "no rows to train on"),
     (folds(1), "at least 2"),
     (folds(3, RARE, loss=losses.logistic), "'rare' is too rare to stratify: it has 1 row"),
-    (folds(3, (X, ["a"] * 30), loss=losses.logistic), r"1 class.* \('a'\)"),
+    (folds(3, (X, ["a"] * 30), loss=losses.logistic), "only one class, 'a'"),
     (folds(3, (X, Y[1:])), "y has 29 rows, but x has 30"),
     (folds(3, (X.index_fill(0, torch.tensor(17), torch.nan), Y)), "x has NaN in row 17, column 0"),
     (folds(3, (X, Y.index_fill(0, torch.tensor(17), torch.nan))), "y has NaN in row 17"),

@@ -142,3 +142,19 @@ def test_autocast_and_inference_tensors_change_nothing(fit, line):
 
 def test_all_zero_targets(fit, line):
     assert fit(erm.ReLUNet(4, 2, 1), losses.squared, (line[0], 0 * line[1])).train_risk < 1e-12
+
+
+def test_standardize_held_in_eval_mode_keeps_its_statistics(fit, line):
+    x, y = line
+    model = nn.Sequential(erm.Standardize(4), erm.Affine(4))
+    fit(model, losses.squared, (x, y))
+    model.train()[0].eval()
+    fit(model, losses.squared, (x + 5, y))
+    close(model[0].mean, x.mean(0), 1e-6)
+
+
+def test_an_index_outside_an_embedding_is_named(fit):
+    x = torch.arange(200) % 5
+    x[150] = 7
+    with pytest.raises(ValueError, match="indices run from 0 to 7"):
+        fit(nn.Embedding(5, 1), losses.squared, (x, torch.randn(200)))

@@ -118,3 +118,17 @@ def test_a_start_outside_the_models_domain(fit):
 def test_a_negative_strength():
     with pytest.raises(ValueError, match="strength of L2 must not be negative"):
         penalties.L2(-1)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"restarts": 10**9}, "at most 100,000"),
+        ({"seed": 2**64}, r"below 2\*\*63"),
+        ({"patience": None}, "patience must be an integer"),
+        ({"penalty": erm.Each([penalties.L2(1.0)])}, "put it inside"),
+    ],
+)
+def test_settings_out_of_range(fit_many, line, keywords, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        fit_many(erm.Affine(4), losses.squared, line, **keywords)

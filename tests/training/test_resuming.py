@@ -120,7 +120,7 @@ def curve(log_dir):
 
 def victim(name, folder, delay, during_write):
     """Runs in a fresh process, and dies with no chance to tidy up."""
-    torch.set_num_threads(1)
+    torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
     checkpoint._SECONDS, checkpoint._MOST_SHARE_OF_TIME = 0, float("inf")
     first_order._MOST_UPDATES_PER_PAUSE, save, count = 3, archive.save_file, iter(range(delay))
 
@@ -138,6 +138,16 @@ def victim(name, folder, delay, during_write):
     time.sleep(5)
 
 
+@pytest.fixture
+def _one_thread():
+    """Rounding depends on the number of threads, so all parts of a run need the same."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.usefixtures("_one_thread")
 @pytest.mark.parametrize("name", ["adam", "many nets"])
 def test_sigkill_at_random_moments_and_during_a_write(name, tmp_path):
     context = multiprocessing.get_context("forkserver")
