@@ -63,6 +63,11 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(-1)
 
 
+def inner(a: Tensor, b: Tensor) -> Tensor:
+    """`dot` of two `(B, P)` stacks that needs no memory, but rounds more than an objective may."""
+    return (a[:, None] @ b[..., None]).flatten()
+
+
 def times(rows: Tensor, matrix: Tensor) -> Tensor:
     """`(B, k, a) @ (B or 1, a, b)`, as one product where the matrix is shared."""
     return rows @ matrix[0] if matrix.shape[0] == 1 else rows @ matrix

@@ -176,7 +176,12 @@ def network_curve():
     torch.set_num_threads(1)
     risks, _, loop = timed(lambda: [one_fit(*sample) for sample in samples], 1)
     torch.set_num_threads(threads)
-    for label, keywords in (("one start", {"restarts": 1}), ("default restarts", {})):
+    settings = {
+        "one start of 20 steps": {"restarts": 1, "max_steps": 20},
+        "one start, to a stationary point": {"restarts": 1},
+        "default restarts": {},
+    }
+    for label, keywords in settings.items():
         curve, _, seconds = timed(lambda k=keywords: ours(**k), 1)
         note = f"train risk {curve.train_risk.mean():.5f} and {np.mean(risks):.5f}"
         work, peer = f"learning curve of 3→4→1, 200 fits, {label}", "a PyTorch loop on each core"

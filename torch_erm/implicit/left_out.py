@@ -114,7 +114,8 @@ def _interpolating(expansion: Expansion) -> Tensor | None:
     root = (2 * weights).sqrt()
     features = linear.rows_at(rows[None])[0] * root[:, None]
     # The penalty as a quadratic form in the scaled scores.
-    norm = torch.linalg.solve(features, linear.penalty_root[0], left=False)
+    penalty = torch.linalg.qr(linear.penalty_root[0], mode="r").R
+    norm = torch.linalg.solve(features, penalty, left=False)
     _, values, axes = torch.linalg.svd(norm, full_matrices=False)
     strength = 0.0 if problem.ridge is None else problem.ridge.strength
     shares = axes.T / (values**-2 + strength * (1 - weights)[:, None])

@@ -67,7 +67,7 @@ class _Logistic(_Margin):
 
     def phi(self, m: Tensor) -> Tensor:
         if not m.requires_grad:
-            return -logsigmoid(m)
+            return logsigmoid(m).neg_()
         # logsigmoid's second derivative rounds to zero far from 0, and abs() has no slope at 0.
         # So each side of 0 gets its own exact formula, with an exponent that is never positive.
         negative_part = torch.where(m > 0, 0.0, m)
@@ -75,12 +75,13 @@ class _Logistic(_Margin):
 
     def slopes(self, u: Tensor, y: Tensor) -> Tensor:
         against = -y
-        return against * (against * u).sigmoid()
+        chances = (against * u).sigmoid_()
+        return against * chances if chances.requires_grad else chances.mul_(against)
 
     def second_derivative(self, u: Tensor, y: Tensor) -> Tensor:
         # The smaller probability keeps its digits where the larger rounds to 1.
-        smaller = (-u.abs()).sigmoid()
-        return smaller * (1 - smaller)
+        smaller = u.abs().neg_().sigmoid_()
+        return torch.addcmul(smaller, smaller, smaller, value=-1)
 
 
 class _Exponential(_Margin):

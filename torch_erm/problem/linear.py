@@ -1,5 +1,6 @@
 """Classes that are linear in their parameters, in whitened or standardised coordinates."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -21,6 +22,7 @@ from torch_erm.problem.whitening import Norm, Whitening
 from torch_erm.stacked import times
 
 _CANCELS = 100
+_SHORT = 6
 _TOO_ILL_TO_DEFER = 1e5
 
 
@@ -63,8 +65,11 @@ class LinearModel(Model):
         small = (
             len(basis) == len(design.x) == 1 and design.rows * design.width <= BLOCK_ENTRIES // 8
         )
+        # On so few rows, one product with the basis costs less than two with each Hessian.
+        short = len(design.x) > 1 and design.rows <= _SHORT * design.width
         if (
             small
+            or short
             or wide
             or found.condition > (_CANCELS if len(design.x) > 1 else _TOO_ILL_TO_DEFER)
         ):
@@ -208,12 +213,16 @@ class LinearModel(Model):
         return rows if self.deferred is None else rows @ self.deferred
 
     @property
+    def magnification(self) -> float:
+        """About how much rounding in the design's rows grows on the way to the coordinates."""
+        if self.deferred is None:
+            return self.rank**0.5
+        return math.inf if self.whitened is None else self.whitened.condition
+
+    @property
     def suits_float32(self) -> bool:
         """Whether products of the design's rows in float32 keep enough digits for a Hessian."""
-        exact = self.deferred is None or (
-            self.whitened is not None and self.whitened.condition < _CANCELS
-        )
-        return exact and self.design.x.is_cpu
+        return self.magnification < _CANCELS and self.design.x.is_cpu
 
     def pin_common_shift(self, curvature: Tensor, size: Tensor) -> None:
         """Give curvature `size` to the directions that move all outputs alike."""

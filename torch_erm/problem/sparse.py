@@ -105,15 +105,14 @@ def sparse_problem(s: Statement, rows: SparseRows) -> Problem:
     layer = s.structure.sparse_layer
     bias = None if s.module.get_submodule(layer).bias is None else full_name(layer, "bias")
     rows = rows.with_values(rows.values.double())
-    columns, weights = rows.transposed(), s.train.weights.mean(0)
-    scales = _scales(columns, weights)
+    weights = s.train.weights.mean(0)
+    scales = _scales(rows, weights)
     if not (scales == 1).all():
-        rows = rows.with_values(rows.values * scales[rows.columns])
-        columns = columns.with_values(columns.values * scales[columns.owners()])
+        rows = rows.with_values(scales.index_select(0, rows.columns).mul_(rows.values))
     if bias:
         scales = torch.nn.functional.pad(scales, (1, 0), value=1.0)
     design = _SparseDesign(
-        weights.new_empty(1, len(rows), 0), bool(bias), matrix=_Matrix(rows, columns)
+        weights.new_empty(1, len(rows), 0), bool(bias), matrix=_Matrix(rows, rows.transposed())
     )
     names = full_name(layer, "weight"), bias
     model = SparseLinearModel(design, None, None, s.outputs, names, scales=scales[None, None])
@@ -122,7 +121,8 @@ def sparse_problem(s: Statement, rows: SparseRows) -> Problem:
     return problem
 
 
-def _scales(columns: SparseRows, weights: Tensor) -> Tensor:
+def _scales(rows: SparseRows, weights: Tensor) -> Tensor:
     """Powers of two that give every column the same mean square."""
-    squares = columns.with_values(columns.values.square()).csr() @ weights
-    return torch.where(squares > 0, squares, 1.0).log2().div(-2).round().exp2()
+    shares = weights.index_select(0, rows.owners()).mul_(rows.values).mul_(rows.values)
+    squares = weights.new_zeros(rows.width).index_add_(0, rows.columns, shares)
+    return torch.where(squares > 0, squares, 1.0).log2_().div_(-2).round_().exp2_()

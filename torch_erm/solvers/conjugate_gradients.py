@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torch_erm.problem.linear import LinearModel
-from torch_erm.stacked import dot
+from torch_erm.stacked import inner
 
 _MOST_STEPS = 1000
 
@@ -16,7 +16,9 @@ class Recurrence:
         """`right` is overwritten by the residual."""
         self.solution, self.residual = torch.zeros_like(right), right
         self.search, self.preconditioner = right * preconditioner, preconditioner
-        self.size = dot(right, self.search)
+        # On long vectors, fresh memory costs more than the arithmetic.
+        self._shaped = torch.empty_like(right)
+        self.size = inner(right, self.search)
         """The residual's squared norm under the preconditioner."""
 
     def advance(self, curvature: Tensor, going: Tensor) -> Tensor:
@@ -27,10 +29,11 @@ class Recurrence:
 
     def turn(self, length: Tensor, product: Tensor, going: Tensor) -> None:
         """Find the next `search`, given the matrix times the last."""
-        shaped = self.residual.addcmul_(length[:, None], product, value=-1) * self.preconditioner
-        self.size, before = dot(self.residual, shaped), self.size
+        self.residual.addcmul_(length[:, None], product, value=-1)
+        shaped = torch.mul(self.residual, self.preconditioner, out=self._shaped)
+        self.size, before = inner(self.residual, shaped), self.size
         memory = torch.where(going, self.size / before, 0.0)
-        self.search = shaped.addcmul_(memory[:, None], self.search)
+        self.search, self._shaped = shaped.addcmul_(memory[:, None], self.search), self.search
 
 
 def newton_direction(
@@ -45,12 +48,13 @@ def newton_direction(
 
     A member stops once its last step has added under `accuracy²` of the predicted decrease.
     """
-    run = Recurrence(-gradient, preconditioner)
+    run, pulled = Recurrence(-gradient, preconditioner), torch.empty_like(gradient)
     total, rates, going = torch.zeros_like(run.size), None, run.size > 0
     for step in range(1, _MOST_STEPS + 1):
         scores = model.scores(run.search)
-        bent, pulled = (curvatures * scores[:, None]).sum(2), extra * run.search
-        length = run.advance((scores * bent).sum((1, 2)) + dot(pulled, run.search), going)
+        bent = (curvatures * scores[:, None]).sum(2)
+        torch.mul(extra, run.search, out=pulled)
+        length = run.advance((scores * bent).sum((1, 2)) + inner(pulled, run.search), going)
         rates = length[:, None, None] * scores + (0 if rates is None else rates)
         total = total + length * run.size
         going = going & (step * length * run.size > accuracy**2 * total)

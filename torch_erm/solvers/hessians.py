@@ -17,6 +17,7 @@ CAUTION = 1e-3
 _CHEAP = 2e7
 """Multiplications below which a fresh Hessian costs less than one more step."""
 _LEAST_POOL = 4
+_FLOAT32_ERROR = 1e-7
 
 
 @dataclass
@@ -119,4 +120,5 @@ def _damped(
         problem.linear.pin_common_shift(curvature, largest)
     damping = 16 * limits.eps * largest + bound
     lower = damped_cholesky(curvature, damping.clamp(min=limits.tiny**0.5)[:, None])
-    return lower, bool((diagonal(lower).amin(1).square() > 1e-3 * largest).all())
+    least = diagonal(lower).amin(1).square()
+    return lower, bool((least > _FLOAT32_ERROR * problem.linear.magnification**2 * largest).all())

@@ -10,7 +10,7 @@ from torch_erm.problem.problem import Evaluation, Problem
 from torch_erm.solvers.base import Solver, State, Tolerance, needs_sparse, relative_residual
 from torch_erm.solvers.conjugate_gradients import newton_direction, preconditioner_for
 from torch_erm.solvers.line_search import zero_of_slope
-from torch_erm.stacked import dot
+from torch_erm.stacked import inner
 
 
 @dataclass(kw_only=True)
@@ -62,14 +62,14 @@ class NewtonCG(Solver[KrylovState]):
         before, direction, rates = state.at, state.direction, state.rates
         assert before.scores is not None
         scores, pulled = before.scores, state.ridge * direction
-        ridge_slope, ridge_rate = dot(pulled, before.point), dot(pulled, direction)
+        ridge_slope, ridge_rate = inner(pulled, before.point), inner(pulled, direction)
         weighted = rates * problem.weights[:, None]
 
         def slope(length: Tensor) -> Tensor:
             slopes = problem.loss.slopes(scores + length[:, None, None] * rates, problem.targets)
             return (slopes * weighted).sum((1, 2)) + ridge_slope + length * ridge_rate
 
-        length = zero_of_slope(slope, dot(before.gradient, direction), flat=0.02)
+        length = zero_of_slope(slope, inner(before.gradient, direction), flat=0.02)
         point = torch.addcmul(before.point, length[:, None], direction)
         at = problem.evaluate(point, scores=scores + length[:, None, None] * rates)
         stalled = ~(at.objective < before.objective)
@@ -88,7 +88,7 @@ class NewtonCG(Solver[KrylovState]):
             old.preconditioner,
             0.5 if (old.residual > 0.05).all() else 0.3,
         )
-        gain = dot(at.gradient, direction) / -2
+        gain = inner(at.gradient, direction) / -2
         residual = relative_residual(problem, at, gain, self.tolerance(problem).target)
         if (done := residual <= old.tol).any():
             at = problem.moved(at, at.point + done[:, None] * direction, at.objective - done * gain)

@@ -160,12 +160,12 @@ def _fit_subsets(
 ) -> Outcomes:
     total, pool, parts = trainer.example.size, trainer.example.counted, []
     shuffles, starts = (seeds_for(trainer.seed, use, repeats) for use in ("order", "start"))
-    for group in trainer.groups(repeats, 0, 4 * total):
+    for group in trainer.groups(repeats, 32 * total // trainer.example.row_bytes):
         orders = [pool[shuffled(len(pool), strata, shuffles[repeat])] for repeat in group.tolist()]
         tests = [order[len(pool) - held :] for order in orders]
         seeds = [starts[repeat] for repeat in group.tolist()]
         by_size, found = dict[int, Outcomes](), None
-        # Each subset holds the one before it, whose solution is thus a start that leaks nothing.
+        # A repeat's subsets all avoid its test rows, so a start from one of them leaks nothing.
         for some in waves(trainer, sizes, len(group)):
             splits = Splits(total, tests * len(some), [order[:n] for n in some for order in orders])
             found = fit_splits(trainer, splits, seeds * len(some), near=found, test=test)

@@ -20,7 +20,7 @@ TEST_SIZE = 2000
 _PADDING = 4e6
 _PADDING_FOR_FIXED_STEPS = 2e5
 """Idle rows times parameters. A net's default solver spends many steps on its last few fits."""
-_LEAST_SHARE = 0.2
+_LEAST_SHARE = 0.75
 """Below this share of the rows, a copy of its own costs a fit less than weights on all of them."""
 
 
@@ -54,7 +54,8 @@ def fit_splits(
             train = _gathered(data, [splits[split][0] for split in own])
         found = trainer.fit(
             train,
-            test or _test_rows(data, [splits.tests[split] for split in own], shared),
+            test
+            or _test_rows(data, [splits.tests[split] for split in own], trainer.can_share_rows),
             [seeds[split] for split in own],
             settings=None if settings is None else settings[group],
             near=near if near is None or len(near.codes) == 1 else near[group],
@@ -105,12 +106,12 @@ def _gathered(data: Rows, rows: list[Tensor]) -> Rows:
     return taken._replace(weights=real * (1.0 if taken.weights is None else taken.weights)).each()
 
 
-def _test_rows(data: Rows, rows: list[Tensor], shared: bool) -> Rows:
+def _test_rows(data: Rows, rows: list[Tensor], can_share: bool) -> Rows:
     if data.weights is not None and not all(data.weights[part].any() for part in rows):
         # Such a fold counts for nothing in the mean, but still has a risk to report.
         weightless = torch.cat([part for part in rows if not data.weights[part].any()])
         data = data._replace(weights=data.weights.index_fill(0, weightless, 1e-300))
-    if not shared or max(part.shape[0] for part in rows) * data.row_bytes < 32 * data.size:
+    if not can_share or max(part.shape[0] for part in rows) * data.row_bytes < 32 * data.size:
         return _gathered(data, rows)
     counts = Splits(data.size, rows, rows).counts(list(range(len(rows))))
     return data._replace(weights=Each(counts if data.weights is None else counts * data.weights))
@@ -149,12 +150,12 @@ def fit_samples(
 
 
 def waves(trainer: Trainer, sizes: list[int], repeats: int) -> list[list[int]]:
-    """The sizes to fit together, smallest first, so that each wave can start from the last."""
+    """The sizes to fit together, largest first: a fit to more rows is the better start."""
     distinct = torch.tensor(sizes).unique()
     if trainer.task.statement.structure.linear:
-        return [[n] for n in distinct.tolist()]
+        return [[n] for n in distinct.flip(0).tolist()]
     each = distinct.repeat_interleave(repeats)
-    return [each[bucket].unique().tolist() for bucket in buckets(trainer, each)][::-1]
+    return [each[bucket].unique().tolist() for bucket in buckets(trainer, each)]
 
 
 def split_by_size(found: Outcomes, sizes: list[int]) -> dict[int, Outcomes]:
