@@ -92,3 +92,10 @@ def test_a_fault_in_own_code_is_one_line_unless_asked_for(cli, houses, own):
     assert "AttributeError" in cli.refusal(FIT, "--model", "own_models:Broken")
     with pytest.raises(AttributeError, match="absent"):
         cli(FIT, "--model", "own_models:Broken", "--traceback")
+
+
+def test_a_stored_recipe_of_version_1(cli, tmp_path):
+    """It was fitted to price = 1 + 2 area + 10 (town is b), with as many rows of each town."""
+    stored = Path(__file__).parents[1] / "training/saving/files/command-line-v1.safetensors"
+    (tmp_path / "new.csv").write_text("town,area\na,10\nb,0\n,1\n")
+    assert cli.json("predict", stored, "new.csv")["predictions"] == pytest.approx([21, 11, 8])

@@ -104,7 +104,7 @@ def hold_out(case: Case) -> Claim:
 
     note = f"hedged capital on {test.rows:,} test rows"
     if test.binary:
-        note = f"Clopper-Pearson, for {int(test.losses.sum()):,} errors in {test.rows:,} test rows"
+        note = f"Clopper-Pearson, with {int(test.losses.sum()):,} of {test.rows:,} test rows wrong"
     return Claim(test, risk, note, "i.i.d. test rows that guided no choice, preprocessing included")
 
 

@@ -37,6 +37,8 @@ S = TypeVar("S", bound=State)
 
 
 class Solver(Generic[S]):
+    """Frozen settings of an algorithm. A subclass defines `objection`, `start` and `step`."""
+
     own_coordinates: ClassVar[bool] = False
     """Whether to work on the module's own parameters instead of preconditioned ones."""
     proximal: ClassVar[bool] = False

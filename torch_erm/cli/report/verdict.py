@@ -43,7 +43,8 @@ def verdict(result: erm.Result, examples: Examples, seed: int) -> str:
     if gain.low > 0 and gain.value > max(_REAL_GAIN * test, _NEGLIGIBLE * constant):
         return (
             f"The model underfits: its test {risk} is {test:.4g}, where a network with {width} "
-            f"hidden units reaches {test - gain.value:.4g}. Try a richer model or a weaker penalty."
+            f"hidden units reaches {test - gain.value:.4g}. Try a richer model"
+            + (" or a weaker penalty." if result.penalty else ".")
         )
     if constant - train < _REAL_GAIN * constant:
         return (
