@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
-from torch.nn.grad import conv2d_weight
 
+from torch_erm.problem.products import lanes_of, symmetric_product, weighted_gram
 from torch_erm.stacked import Stacked, times
 
 BLOCK_ENTRIES = 2**20
@@ -16,18 +16,6 @@ _FAR = 1e3
 
 def row_blocks(count: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
-
-
-def _lanes(block: Tensor) -> Tensor | None:
-    """A large shared block, split by rows into one part per thread.
-
-    MKL runs a matrix-vector product on one thread, but spreads a batch of them over all.
-    """
-    threads = torch.get_num_threads()
-    large = len(block) == 1 and block.is_cpu and block[0].numel() >= 2**16
-    if not large or threads == 1 or block.shape[1] % threads:
-        return None
-    return block[0].unflatten(0, (threads, -1))
 
 
 def sample_mean(columns: Tensor, weights: Tensor) -> Tensor:
@@ -121,8 +109,10 @@ class Design(Stacked):
         slices = list(row_blocks(self.rows, self.block_rows(max(len(weights), len(self.x)))))
         total = weights.new_zeros((), dtype=torch.float64)
         for rows, block in zip(slices, self.blocks(slices, dtype, extra), strict=True):
-            part = gram_product(block, block) if uniform else weighted_gram(block, weights[:, rows])
-            total = total + part.double()
+            if uniform:
+                total = total + symmetric_product(block, block).double()
+            else:
+                total = total + weighted_gram(block, weights[:, rows]).double()
         return total * weights[:, :1, None] if uniform else total
 
     def sparse_gram(self, weights: Tensor, dtype: torch.dtype) -> Tensor:
@@ -144,51 +134,6 @@ class Design(Stacked):
         return FeatureBlock(x, self.intercept, shift)
 
 
-def weighted_gram(block: Tensor, weights: Tensor) -> Tensor:
-    """`blockᵀ diag(weights) block`, for `(B or 1, rows, width)` and `(B or 1, rows)`."""
-    weights, width = weights.to(block.dtype), block.shape[2]
-    if len(block) == 1 and len(weights) > width:
-        # Many weightings of shared rows are one product with the rows' outer products.
-        outer = block[0, :, :, None] * block[0, :, None]
-        return (weights @ outer.flatten(1)).view(-1, width, width)
-    return gram_product(block * weights[..., None], block)
-
-
-def gram_product(left: Tensor, right: Tensor) -> Tensor:
-    """`leftᵀ right` over the rows of `(B, rows, columns)` blocks."""
-    if left.dtype == torch.float32 and left.is_cpu and len(left) == 1 and left.numel() >= 2**16:
-        # This is the weight gradient of a 1 × 1 convolution. oneDNN computes that with AVX-512
-        # on any maker's processor, while MKL's product is half as fast on AMD's.
-        image, slopes = (block[:, :, None].permute(0, 3, 1, 2) for block in (right, left))
-        shape = (left.shape[2], right.shape[2], 1, 1)
-        return conv2d_weight(image, shape, slopes).view(1, *shape[:2])
-    left_lanes, right_lanes = _lanes(left), _lanes(right)
-    if left_lanes is None or right_lanes is None or left.shape[2] > 512:
-        return left.mT @ right
-    return (left_lanes.mT @ right_lanes).sum(0, keepdim=True)
-
-
-def accurate_product(block: Tensor, basis: Tensor) -> Tensor:
-    """`block @ basis`, with far less rounding where its terms cancel.
-
-    Both factors are split into a head of 20 bits and a tail. The heads multiply exactly.
-    """
-
-    def power_of_two(values: Tensor, axis: int) -> Tensor:
-        return values.abs().amax(axis, keepdim=True).clamp(min=1e-300).log2().ceil().exp2()
-
-    def head(values: Tensor, axis: int) -> Tensor:
-        unit = power_of_two(values, axis) * 2.0**-20
-        return (values / unit).round() * unit
-
-    scale = power_of_two(block, 1)
-    block, basis = block / scale, basis * scale.mT
-    block_head, basis_head = head(block, 2), head(basis, 1)
-    return block_head @ basis_head + (
-        block_head @ (basis - basis_head) + (block - block_head) @ basis
-    )
-
-
 @dataclass
 class FeatureBlock:
     """Products with some rows of a design, which leave the intercept and shift implicit."""
@@ -200,7 +145,7 @@ class FeatureBlock:
     def scores(self, coefficients: Tensor) -> Tensor:
         """`(B, k, width)` to `(B, k, rows)`."""
         weight = coefficients[..., self.intercept :]
-        lanes = _lanes(self.x) if weight.shape[:2] == (1, 1) else None
+        lanes = lanes_of(self.x) if weight.shape[:2] == (1, 1) else None
         if lanes is None:
             scores = times(weight, self.x.mT)
         else:
@@ -214,7 +159,7 @@ class FeatureBlock:
 
     def adjoint(self, slopes: Tensor) -> Tensor:
         """`(B, k, rows)` to `(B, k, width)`."""
-        lanes = _lanes(self.x) if slopes.shape[:2] == (1, 1) else None
+        lanes = lanes_of(self.x) if slopes.shape[:2] == (1, 1) else None
         if lanes is None:
             weight = times(slopes, self.x)
         else:

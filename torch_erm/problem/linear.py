@@ -8,16 +8,10 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
-from torch_erm.problem.design import (
-    BLOCK_ENTRIES,
-    Design,
-    accurate_product,
-    gram_product,
-    row_blocks,
-    weighted_gram,
-)
+from torch_erm.problem.design import BLOCK_ENTRIES, Design, row_blocks
 from torch_erm.problem.layout import Params
 from torch_erm.problem.model import Local, Model, Rows, take_rows
+from torch_erm.problem.products import accurate_product, gram_product, weighted_gram
 from torch_erm.problem.whitening import Norm, Whitening
 from torch_erm.stacked import times
 
