@@ -1,4 +1,5 @@
 import copy
+import functools
 
 import numpy as np
 import pandas as pd
@@ -196,7 +197,9 @@ def test_seeds_start_afresh(fit, fit_many, line):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
-def test_compiled_steps_give_the_same_answer(fit_many):
+def test_compiled_steps_are_one_graph_and_give_the_same_answer(fit_many, monkeypatch):
+    # A break in the graph would make a compiled step slower than an eager one.
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, fullgraph=True))
     data = Each(torch.randn(4, 32, 3)), Each(torch.randn(4, 32))
     net, solver = erm.ReLUNet(3, 4, 1), solvers.FirstOrder(epochs=10)
     eager, compiled = (

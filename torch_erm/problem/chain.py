@@ -182,7 +182,8 @@ class ChainModel(Model):
 
     def linearise(self, point: Tensor, rows: slice, curvature: bool) -> Local:
         params = self.layout.views(point)
-        inputs, sums = [stretch(self.x, rows)], list[Tensor]()
+        inputs = [stretch(self.x, rows)]
+        sums: list[Tensor] = []
         for weight, bias in self.layers:
             if sums:
                 inputs.append(self.activations[len(sums) - 1].apply(sums[-1]))
