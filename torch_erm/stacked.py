@@ -9,6 +9,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+_MOST_FOR_BATCHED_LU = 64
+"""After `torch.set_num_threads`, MKL hangs or fails on a batch of larger matrices."""
+
 
 def pick(value: Any, members: Tensor) -> Any:
     if isinstance(value, Tensor):
@@ -71,3 +74,11 @@ def inner(a: Tensor, b: Tensor) -> Tensor:
 def times(rows: Tensor, matrix: Tensor) -> Tensor:
     """`(B, k, a) @ (B or 1, a, b)`, as one product where the matrix is shared."""
     return rows @ matrix[0] if matrix.shape[0] == 1 else rows @ matrix
+
+
+def solved(matrices: Tensor, columns: Tensor) -> Tensor:
+    """`(B or 1, a, a)⁻¹ (B, a, k)`, with no error where a matrix is singular."""
+    if matrices.is_cpu and len(matrices) > 1 and matrices.shape[1] > _MOST_FOR_BATCHED_LU:
+        pairs = zip(matrices, columns, strict=True)
+        return torch.stack([torch.linalg.solve_ex(*pair).result for pair in pairs])
+    return torch.linalg.solve_ex(matrices, columns).result

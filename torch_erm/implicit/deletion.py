@@ -14,6 +14,7 @@ from torch import Tensor
 from torch_erm.implicit.autograd import noise
 from torch_erm.implicit.expansion import Expansion
 from torch_erm.implicit.krylov import inverse_root
+from torch_erm.stacked import solved
 
 _PROBES = 32
 _LANCZOS_STEPS = 24
@@ -60,7 +61,7 @@ class Step(NamedTuple):
 def _divided(columns: Tensor, matrices: Tensor) -> Tensor:
     if matrices.shape[1] == 1:
         return columns / matrices
-    return torch.linalg.solve_ex(matrices, columns).result
+    return solved(matrices, columns)
 
 
 class Deletions:

@@ -13,7 +13,7 @@ from torch_erm.problem.layout import Params
 from torch_erm.problem.model import Local, Model, Rows, take_rows
 from torch_erm.problem.products import accurate_product, gram_product, weighted_gram
 from torch_erm.problem.whitening import Norm, Whitening
-from torch_erm.stacked import times
+from torch_erm.stacked import solved, times
 
 _CANCELS = 100
 _SHORT = 6
@@ -132,7 +132,7 @@ class LinearModel(Model):
         unit = basis / lengths
         gram = unit.mT @ unit
         gram.diagonal(dim1=1, dim2=2).add_(1e-14)
-        found = torch.linalg.solve_ex(gram, times(both, unit).mT).result.mT
+        found = solved(gram, times(both, unit).mT).mT
         return (found / lengths).nan_to_num(0.0, 0.0, 0.0).flatten(1)
 
     def on_rows(self, rows: Rows) -> Self:
