@@ -208,6 +208,26 @@ def test_compiled_steps_are_one_graph_and_give_the_same_answer(fit_many, monkeyp
     close(compiled.train_risk, eager.train_risk, 1e-5)
 
 
+def test_wide_fits_after_the_threads_were_set(fit, fit_many):
+    """That call makes MKL's batched LU fail on matrices of this size."""
+    torch.set_num_threads(torch.get_num_threads())
+    model, data = erm.Affine(600), (torch.randn(200, 600), torch.randn(200))
+    both = fit_many(model, losses.squared, data, penalty=penalties.L2(Each([1.0, 0.1])))
+    alone = fit(model, losses.squared, data, penalty=penalties.L2(0.1))
+    close(both.objective[1], alone.objective, 1e-6)
+
+
+def test_slightly_wide_fits_of_which_one_is_ill_conditioned(fit_many):
+    x, y = 1e3 * torch.randn(20, 25, dtype=torch.float64), torch.randn(20) > 0
+    penalty = penalties.L2(Each([1e5, 1e-6]))
+    # Columns of zeros change no objective, and make the design plainly wide.
+    slightly, plainly = (
+        fit_many(erm.Affine(own.shape[1]).double(), losses.logistic, (own, y), penalty=penalty)
+        for own in (x, torch.nn.functional.pad(x, (0, 50)))
+    )
+    close(slightly.objective, plainly.objective, 1e-6, 0)
+
+
 X, Y = torch.zeros(3, 10, 4), torch.zeros(3, 10)
 BAD = {
     "x has 3, y has 2": {"data": (Each(X), Each(Y[:2]))},

@@ -65,7 +65,7 @@ def whiten(
     members = max(len(design.x), len(weights), len(norm.strength))
     everyone = torch.arange(members, device=weights.device)
     basis, failed, condition = None, everyone, 1.0
-    if design.rows >= design.width:
+    if design.rows >= design.width or (targets is None and _ridge_fills_rank(design, norm)):
         if targets is None and _may_pool(design, weights, curvature, norm):
             pooled = whiten(design, weights.mean(0, keepdim=True), curvature, norm, eps, None)
             if pooled.triangular:
@@ -79,9 +79,9 @@ def whiten(
                 error = 10 * condition**2 * torch.finfo(dtype).eps
                 rank = torch.full_like(everyone, design.width)
                 return Whitening(basis, True, rank, condition, error, guess)
-    size = min(design.rows, design.width)
     if basis is None:
-        basis = weights.new_zeros(members, design.width, size)
+        basis = weights.new_zeros(members, design.width, min(design.rows, design.width))
+    size = basis.shape[2]
     rank, worst = torch.full_like(everyone, size), condition
     space, shared = None, len(design.x) == len(weights) == 1
     for member in failed.split(1):
@@ -93,6 +93,11 @@ def whiten(
         basis[member] = torch.nn.functional.pad(own_basis, (0, size - own_basis.shape[1]))
         rank[member], worst = own_basis.shape[1], max(worst, own_condition)
     return Whitening(basis[..., : max(int(rank.max()), 1)], False, rank, worst, 1.0, None)
+
+
+def _ridge_fills_rank(design: Design, norm: Norm) -> bool:
+    """Whether a slightly wide design can be factorised in one batch, as a tall one is."""
+    return norm.matrix is None and design.width <= 1.5 * design.rows and bool(norm.strength.all())
 
 
 def _may_pool(design: Design, weights: Tensor, curvature: float, norm: Norm) -> bool:

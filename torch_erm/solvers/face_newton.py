@@ -68,17 +68,24 @@ def _within_signs(
 ) -> Tensor:
     """Newton's step, bent so that each weight it would flip stops at zero and stays there."""
     inverse = torch.cholesky_inverse(damped_cholesky(matrix[None], damping[None]))[0]
-    step, rest = torch.zeros_like(point), -inverse @ slope
-    for _ in range(len(point)):
-        here = point + step
-        shares = torch.where(kinked & (here * rest < 0), -here / rest, torch.inf)
-        share, first = shares.min(0)
-        if share >= 1:
+    here, rest = point.clone(), -inverse @ slope
+    passive, held = ~kinked | (point == 0), []
+    corrections = torch.empty_like(inverse)
+    for count in range(len(point)):
+        fastest = (rest / here).masked_fill_(passive, 0).min(0)
+        pace, first = float(fastest.values), int(fastest.indices)
+        if not pace < -1:
             break
-        step.add_(rest, alpha=float(share))
-        step[first], column = -point[first], inverse[first].clone()
         # Holding one more coordinate fixed is a rank-one change to the step and to the inverse.
-        rest = (1 - share) * (rest - column * (rest[first] / column[first]))
-        inverse.addr_(column, column / -column[first])
-        rest[first] = inverse[first] = inverse[:, first] = 0
-    return (step + rest).nan_to_num(0.0, 0.0, 0.0)
+        earlier = corrections[:count]
+        column = torch.addmv(inverse[first], earlier.T, earlier[:, first], alpha=-1)
+        if not (pivot := float(column[first])) > 0:
+            break
+        torch.mul(column, pivot**-0.5, out=corrections[count])
+        here.sub_(rest, alpha=1 / pace)
+        rest.sub_(column, alpha=float(rest[first]) / pivot).mul_(1 + 1 / pace)
+        passive[first] = True
+        held.append(first)
+    here += rest
+    here[held] = 0
+    return (here - point).nan_to_num(0.0, 0.0, 0.0)
