@@ -15,7 +15,8 @@ from torch_erm.solvers.interior_point import InteriorPoint
 from torch_erm.solvers.newton import Newton
 
 _FEWEST_ROWS = 1000
-_ROWS_PER_COORDINATE = 25
+_ROWS_PER_COORDINATE = 8
+_FEWEST_BANDS = 4
 _ROUNDING_STEPS = 12
 _STEPS_PER_LOOK = 4
 
@@ -49,7 +50,11 @@ class WorkingSet(Solver[WorkingState]):
             return "dense rows"
         if not problem.loss.kinked or problem.outputs > 1:
             return "the hinge, absolute or pinball loss on one output"
-        return None if problem.rows >= 6 * _final_band(problem) else "many more rows than features"
+        return (
+            None
+            if problem.rows >= _FEWEST_BANDS * _final_band(problem)
+            else "many more rows than features"
+        )
 
     def tolerance(self, problem: Problem) -> Tolerance:
         return InteriorPoint().tolerance(problem)
