@@ -48,18 +48,18 @@ def check(source, folder):
     install = python, "-m", "pip", "install", "--constraint", ROOT / "constraints.txt"
     fit = "fit", "line.csv", "--target", "y", "--model", "affine", "--json"
 
-    run(*install, f"torch_erm @ {source}", cwd=folder)
+    run(*install, source, cwd=folder)
     run(python, "-c", FIT, cwd=folder)
     run(python, "-c", ADAPTER, cwd=folder, failing_with="torch_erm[sklearn]")
     run(script, *fit, cwd=folder, failing_with="torch_erm[tables]")
 
-    run(*install, f"torch_erm[tables] @ {source}", cwd=folder)
+    run(*install, "torch_erm[tables]", cwd=folder)
     for command in ([script], [python, "-m", "torch_erm"]):
         found = json.loads(run(*command, *fit, cwd=folder))
         if not found["test_risk"] < 1e-12:
             sys.exit(f"the command line missed an exact line: {found}")
 
-    run(*install, f"torch_erm[sklearn] @ {source}", cwd=folder)
+    run(*install, "torch_erm[sklearn]", cwd=folder)
     run(python, "-c", ADAPTER, cwd=folder)
     print(f"{folder.name}: installed, and fitted from Python and from the command line", flush=True)
 
