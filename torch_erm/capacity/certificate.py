@@ -10,7 +10,7 @@ from torch_erm.estimates import Estimate
 from torch_erm.reporting.plots import frame
 
 
-def _rounded_up(bound: float | None) -> str:
+def rounded_up(bound: float | None) -> str:
     if bound is None:
         return "-"
     return f"{decimal.Context(4, decimal.ROUND_CEILING).create_decimal(repr(bound)):g}"
@@ -100,13 +100,13 @@ class Certificate:
         chosen = f", for one of {self.candidates:,} fits" * (self.candidates > 1)
         return (
             f"With probability at least {1 - self.delta:.12g}, the {self.loss} risk is at most "
-            f"{_rounded_up(self.value)} ({self.best.name} bound{chosen})."
+            f"{rounded_up(self.value)} ({self.best.name} bound{chosen})."
         )
 
     def __repr__(self) -> str:
         lines = [self.summary, f"  {'bound':<14}{'alone':<9}{'joint':<9}"]
         for row in self:
-            numbers = f"{_rounded_up(row.value):<9}{_rounded_up(row.joint):<9}"
+            numbers = f"{rounded_up(row.value):<9}{rounded_up(row.joint):<9}"
             text = row.note if row.status == "holds" else f"{row.status}: {row.note}"
             start = f"  {row.name:<14}{numbers}"
             lines += textwrap.wrap(text, 100, initial_indent=start, subsequent_indent=" " * 34)

@@ -39,7 +39,7 @@ def in_memory(name: str, data: Any) -> tuple[Any, Any] | None:
         batches.append(batch)
         if (size := size + batch.nbytes) > _MOST_BYTES:
             return None
-    return Batch.joined(batches)[:2]
+    return Batch.joined(batches)
 
 
 @dataclass(frozen=True)

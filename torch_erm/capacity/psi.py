@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from torch_erm import losses
 from torch_erm.losses import Loss, Target
+from torch_erm.losses.base import of_margins
 from torch_erm.reporting.plots import axes, frame, literal
 
 _ZOOMS = 14
@@ -31,8 +32,7 @@ class Calibration:
     reason: str
 
     def phi(self, margins: Tensor) -> Tensor:
-        flat = margins.reshape(1, -1)
-        return self.loss.values(flat, torch.ones_like(flat)).reshape(margins.shape).detach()
+        return of_margins(self.loss, margins).detach()
 
     def _least(self, p: Tensor) -> tuple[Tensor, Tensor]:
         """The least of `p φ(α) + (1 - p) φ(-α)` over `α ≥ 0`, and where; for `p ≥ 1/2`."""

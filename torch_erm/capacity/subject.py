@@ -16,7 +16,7 @@ from torch_erm.losses import Loss
 from torch_erm.penalties import Constraint
 from torch_erm.penalties.adapters import as_constraint
 from torch_erm.problem.coefficients import selected_parameters
-from torch_erm.problem.layout import Params
+from torch_erm.problem.layout import Params, named_tensors
 from torch_erm.problem.modules import float_dtype, outputs_of, snapshot
 from torch_erm.problem.statement import Sample, Statement, layout_of
 from torch_erm.training.inputs import PROBE_ROWS, data_dtype, find_input_form
@@ -111,7 +111,7 @@ class Subject:
     def plain_scores(self, params: Params) -> Tensor:
         """`(B, n)` outputs, from one ordinary forward pass for each set of parameters."""
         module, scores = snapshot(self.module), []
-        tensors = dict(module.named_parameters()) | dict(module.named_buffers())
+        tensors = named_tensors(module)
         for values in zip(*params.values(), strict=True):
             for name, value in zip(params, values, strict=True):
                 tensors[name].copy_(value)

@@ -15,7 +15,6 @@ from torch_erm.extras import require
 class Batch(NamedTuple):
     x: Any
     y: Any
-    weights: Tensor | None = None
 
     @classmethod
     def of(cls, name: str, item: Any) -> "Batch":
@@ -40,14 +39,12 @@ class Batch(NamedTuple):
 
     def at(self, index: Tensor) -> "Batch":
         """A copy of these rows."""
-        x, y = (across(lambda part: rows_at(part, index), own) for own in (self.x, self.y))
-        return Batch(x, y, None if self.weights is None else self.weights[index])
+        return Batch(*(across(lambda part: rows_at(part, index), own) for own in self))
 
     @classmethod
     def joined(cls, batches: list["Batch"]) -> "Batch":
-        xs, ys, weights = zip(*batches, strict=True)
-        joined = None if weights[0] is None else torch.cat(weights)
-        return cls(across(_concatenated, *xs), across(_concatenated, *ys), joined)
+        xs, ys = zip(*batches, strict=True)
+        return cls(across(_concatenated, *xs), across(_concatenated, *ys))
 
 
 def _arrays(name: str, values: Any) -> Any:

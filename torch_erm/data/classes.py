@@ -15,6 +15,7 @@ from torch_erm.data.exact import Predictors, UnknownBestPredictor
 from torch_erm.data.integrals import normal_mean
 from torch_erm.data.labels import Coding, as_labels
 from torch_erm.losses import Loss, LossLike, as_loss
+from torch_erm.losses.base import of_margins
 
 
 def _sign(odds: Tensor) -> Tensor:
@@ -38,11 +39,6 @@ _BEST_SCORE: dict[Loss, Callable[[Tensor], Tensor]] = {
 
 # Margin losses have kinks at 0 and 1, and the logistic loss bends on a scale of its own.
 _BENDS = [0.0, *(sign * 2.0**power for power in range(6) for sign in (-1, 1))]
-
-
-def _of_margin(loss: Loss, margins: Tensor) -> Tensor:
-    flat = margins.reshape(1, -1)
-    return loss.values(flat, torch.ones_like(flat)).view_as(margins)
 
 
 class _TwoClasses:
@@ -70,7 +66,7 @@ class _TwoClasses:
             # The classes mirror each other, so one serves, with each label at its probability.
             noisy = _with_flips(odds, rate)
             score = _sign(noisy) if resolved is losses.zero_one else best(noisy)
-            plus, minus = _of_margin(resolved, score), _of_margin(resolved, -score)
+            plus, minus = of_margins(resolved, score), of_margins(resolved, -score)
             return noisy.sigmoid() * plus + (-noisy).sigmoid() * minus
 
         return float(normal_mean(risk, 2 * distance**2, 2 * distance, _BENDS))
@@ -114,7 +110,7 @@ class GaussianClasses(_TwoClasses):
         spread = weight.norm(dim=1)
         if loss is losses.exponential:
             return (spread.square() / 2 - centres).exp().mean(0)
-        risks = normal_mean(lambda m: _of_margin(loss, m), centres, spread, _BENDS).mean(0)
+        risks = normal_mean(lambda m: of_margins(loss, m), centres, spread, _BENDS).mean(0)
         # A constant is right about one class, also where it is 0.
         return risks.masked_fill(spread == 0, 0.5) if loss is losses.zero_one else risks
 

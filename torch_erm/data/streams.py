@@ -211,7 +211,7 @@ def open_data(name: str, data: Any) -> tuple[Any, Any] | Stream:
     dataset = data if loader is None else loader.dataset
     plain = loader is None or loader.collate_fn is torch_data.default_collate
     if plain and (tensors := _tensors_of(dataset)):
-        return Batch.of(f"each item of {name}", tensors)[:2]
+        return Batch.of(f"each item of {name}", tensors)
     is_array = isinstance(data, str | bytes | Mapping) or hasattr(data, "ndim")
     if loader is None and (is_array or not _is_source(data)):
         raise TypeError(

@@ -80,7 +80,7 @@ class Fitted:
                     y = s.loss.as_targets(sample.y, torch.float64)
                     found[members] = s.loss.values(scores.double(), y)
                 ended = zip(some[members].tolist(), solution.status.tolist(), strict=True)
-                if self.converged and not batch.budget_was_asked:
+                if self.converged and not self.options.budget_was_asked:
                     failed += [(row, STATUSES[c]) for row, c in ended if not STATUSES[c].converged]
             risks.append(found)
         if failed:

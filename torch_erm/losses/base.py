@@ -177,3 +177,9 @@ def examples_last(rows: Tensor) -> Tensor:
 
 def batch_shape(example: tuple[int, ...]) -> str:
     return f"(n, {', '.join(map(str, example))})" if example else "(n,)"
+
+
+def of_margins(loss: Loss, margins: Tensor) -> Tensor:
+    """The loss of each score, of any shape, against the label +1."""
+    flat = margins.reshape(1, -1)
+    return loss.values(flat, torch.ones_like(flat)).reshape(margins.shape)

@@ -46,7 +46,6 @@ def build_problem(
         penalty = Term(s.penalty, _coefficients(s, model, s.penalised))
     if s.constraint is not None:
         constraint = Term(s.constraint, _coefficients(s, model, s.constrained))
-    convex = all(part.convex for part in (s.loss, s.penalty, s.constraint) if part is not None)
     return Problem(
         model=model,
         loss=s.loss,
@@ -57,7 +56,7 @@ def build_problem(
         ridge=ridge,
         penalty=penalty,
         constraint=constraint,
-        convex=convex and s.structure.linear,
+        convex=s.convex_in_weights and (s.structure.linear or isinstance(model, LinearModel)),
         stochastic=s.structure.stochastic,
     )
 

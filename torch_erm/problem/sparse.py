@@ -116,9 +116,7 @@ def sparse_problem(s: Statement, rows: SparseRows) -> Problem:
     )
     names = full_name(layer, "weight"), bias
     model = SparseLinearModel(design, None, None, s.outputs, names, scales=scales[None, None])
-    problem = build_problem(s, False, 1, model)
-    problem.convex = all(part.convex for part in (s.loss, s.penalty, s.constraint) if part)
-    return problem
+    return build_problem(s, False, 1, model)
 
 
 def _scales(rows: SparseRows, weights: Tensor) -> Tensor:

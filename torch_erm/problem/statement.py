@@ -73,6 +73,12 @@ class Statement(Stacked):
         return self.constraint is not None or not (self.penalty is None or self.penalty.quadratic)
 
     @property
+    def convex_in_weights(self) -> bool:
+        """Whether the objective of a linear model would be convex."""
+        parts = self.loss, self.penalty, self.constraint
+        return all(part.convex for part in parts if part is not None)
+
+    @property
     def own_statistics(self) -> int:
         """How many sets of statistics there are: one per fit, or one."""
         return max((len(values) for values in self.statistics.values()), default=1)

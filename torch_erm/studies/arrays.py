@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_erm.data.batches import rows_at
 from torch_erm.data.compound import Keys, across, arrays_of, assembled, keys_of, parts_of
 from torch_erm.data.sparse import is_sparse
 from torch_erm.data.tables import Columns, as_array, as_numbers, column_names, in_column_order
@@ -73,9 +74,7 @@ def take(values: Any, index: Tensor) -> Any:
         return [take(values, own) for own in index]
     if keys_of(values) is not None:
         return across(lambda part: take(part, index), values)
-    if isinstance(values, Tensor):
-        return values.index_select(0, index.to(values.device))
-    return values[index.numpy()]
+    return rows_at(values, index)
 
 
 def stacked(parts: tuple[Any, ...]) -> Any:

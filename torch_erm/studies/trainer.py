@@ -23,9 +23,7 @@ from torch_erm.studies.outcomes import Outcomes
 from torch_erm.studies.sources import Rows, Sampler, seeds_for
 from torch_erm.training.environment import isolated, resolve_device
 from torch_erm.training.fit_many import fit_many
-from torch_erm.training.inputs import adapted
 from torch_erm.training.options import Options
-from torch_erm.training.targets import TargetForm
 from torch_erm.training.task import check_module, prepare
 
 _DEFAULTS = {name: p.default for name, p in inspect.signature(fit_many).parameters.items()}
@@ -104,9 +102,8 @@ class Trainer:
     def start_is_immaterial(self) -> bool:
         """Whether this is a convex problem that will be solved to the end."""
         s = self.task.statement
-        convex = all(part.convex for part in (s.loss, s.penalty, s.constraint) if part is not None)
         steered = ({*STEERING, "init"} - {"tol"}) & self.keywords.keys()
-        return convex and s.structure.linear and not steered
+        return s.convex_in_weights and s.structure.linear and not steered
 
     @functools.cached_property
     def can_share_rows(self) -> bool:
@@ -133,9 +130,7 @@ class Trainer:
 
     @property
     def budget_was_asked(self) -> bool:
-        solver = self.options.solver
-        limits = {"max_steps", "max_seconds"} & self.keywords.keys()
-        return bool(limits or (solver and solver.chosen_steps))
+        return self.options.budget_was_asked
 
     def group_size(self, rows: int, scored: int = 0) -> int:
         """How many fits may each hold `rows` rows, and their outputs on `scored` shared ones."""
@@ -202,17 +197,9 @@ class Trainer:
             rows = self.task.predictor.form.read("x", x, self.device)[None]
             return scores_of(s.replace(statistics=statistics), params, rows).double()
 
-    @functools.cached_property
-    def _target_form(self) -> TargetForm:
-        predictor, x = self.task.predictor, self.example.take(torch.arange(2) % self.example.size).x
-        with isolated(self.seed, self.device):
-            output = adapted(predictor.module, predictor.form, False)(predictor.read(x))
-        classes = self.keywords.get("classes")
-        return TargetForm.for_output(self.given_loss, self.example.y, output, 2, classes)
-
     def targets(self, y: Any) -> Tensor:
         """`(k, n)` targets, coded as the loss takes them."""
-        form = self._target_form
+        form = self.task.targets
         coded = examples_last(form.read("test y", y)).to(self.device)
         return form.loss.as_targets(coded, torch.float64)
 

@@ -121,7 +121,6 @@ class Batch:
                 options.patience,
             )
         asked = [n for n in (options.max_steps, self.solver.chosen_steps) if n is not None]
-        self.budget_was_asked = bool(asked) or options.max_seconds is not None
         self.budget = min(asked, default=self.solver.default_steps(problem))
 
     def solve(self) -> None:

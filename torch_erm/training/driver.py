@@ -4,6 +4,7 @@ import functools
 import math
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -262,13 +263,9 @@ class Run:
                         flight.step + 1,
                     )
                 continue
-            if self.team.size > 1 and problem.stochastic:
-                # Each worker needs its own dropout masks, from a state that they all share.
-                with diverging(self.team.rank, self.start.device):
-                    flight.state, taken = solver.leap(
-                        problem, flight.state, flight.due - flight.step
-                    )
-            else:
+            # Each worker needs its own dropout masks, from a state that they all share.
+            apart = self.team.size > 1 and problem.stochastic
+            with diverging(self.team.rank, self.start.device) if apart else nullcontext():
                 flight.state, taken = solver.leap(problem, flight.state, flight.due - flight.step)
             flight.step += taken
 

@@ -180,7 +180,9 @@ def _train(
             f"the solver reached risk {found:.6g}, but the model's {float_dtype(model)} weights "
             f"only hold {held:.6g}. Use float64, or centre the inputs with erm.Standardize."
         )
-    elif status in verdict.ADVICE and not (status is Status.BUDGET and batch.budget_was_asked):
+    elif status in verdict.ADVICE and not (
+        status is Status.BUDGET and batch.options.budget_was_asked
+    ):
         where = f"{batch.solver_names}, {steps:,} steps, residual {last.residual:.1e}"
         complaint = f"{verdict.ADVICE[status]} ({where})"
     if log is not None:

@@ -94,8 +94,7 @@ def fit_many(
     if log_dir is not None:
         own = log_sweep(log_dir, results.risks_by_fit(), "fit") if team.leads else None
         results.log_dir = team.from_leader(own)
-    asked = options.max_steps, options.max_seconds, solver and solver.chosen_steps
-    _warn(results, any(asked))
+    _warn(results, options.budget_was_asked)
     return results
 
 

@@ -89,6 +89,11 @@ class Options:
     def fresh(self) -> bool:
         return self.init == "fresh" or (self.init is None and isinstance(self.seed, Each))
 
+    @property
+    def budget_was_asked(self) -> bool:
+        """Whether the user set the steps or the time, so that running out needs no warning."""
+        return any((self.max_steps, self.max_seconds, self.solver and self.solver.chosen_steps))
+
     def per_fit_arguments(self) -> dict[str, Any]:
         """Everything that may be an `Each`, by the name that the user knows it by."""
         named = dict(

@@ -72,7 +72,7 @@ def prepare_fit(
     def attempt(streamed: list[str]) -> tuple[Task, Options]:
         own = dict(given)
         for name, found in streams.items():
-            own[name] = (found.survey.excerpt[0] if name in streamed else found.whole or ())[:2]
+            own[name] = found.survey.excerpt[0] if name in streamed else found.whole
             if name in streamed and name in _WEIGHTS:
                 own[_WEIGHTS[name]] = None
         options = Options.among(own)

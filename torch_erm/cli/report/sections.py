@@ -9,7 +9,7 @@ import numpy as np
 
 import torch_erm as erm
 from torch_erm.capacity import certify
-from torch_erm.capacity.certificate import _rounded_up
+from torch_erm.capacity.certificate import rounded_up
 from torch_erm.cli import models
 from torch_erm.cli.examples import Examples, Part
 from torch_erm.cli.report import charts
@@ -169,7 +169,7 @@ class _Report:
         certificate = certify(self.result)
         said = [tag("p", certificate.summary.replace("zero_one risk", "error rate"))]
         rows = [
-            [row.name, _rounded_up(row.joint) + " (vacuous)" * row.vacuous, row.note]
+            [row.name, rounded_up(row.joint) + " (vacuous)" * row.vacuous, row.note]
             for row in certificate
             if row.applies
         ]

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from torch_erm.hypotheses.monomials import Terms
+from torch_erm.problem.structure import full_name
 from torch_erm.training.saving.plain import plain
 
 _EXTRA_STATE = "_extra_state"
@@ -18,7 +19,7 @@ class Mismatch(ValueError):
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:
     """Every parameter and buffer under each of its names, but for a polynomial's index tables."""
     return {
-        f"{prefix}.{name}" if prefix else name: tensor
+        full_name(prefix, name): tensor
         for prefix, part in module.named_modules(remove_duplicate=False)
         if not isinstance(part, Terms)
         for source in (part.named_parameters, part.named_buffers)
@@ -117,7 +118,7 @@ def _is_parameter(tensor: Tensor) -> bool:
 def _stateful(module: nn.Module) -> dict[str, nn.Module]:
     """The parts that keep extra state, by its name in `state_dict`."""
     return {
-        f"{prefix}.{_EXTRA_STATE}" if prefix else _EXTRA_STATE: part
+        full_name(prefix, _EXTRA_STATE): part
         for prefix, part in module.named_modules()
         if type(part).get_extra_state is not nn.Module.get_extra_state
     }
