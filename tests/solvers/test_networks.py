@@ -98,3 +98,19 @@ def test_shortest_combination_matches_nonnegative_least_squares(count, size, off
     weights = scipy.optimize.nnls(system, np.eye(size + 1)[-1])[0]
     expected = weights / weights.sum() @ vectors[:count].numpy()
     close(shortest_combination(vectors[None], allowed[None])[0], expected, 0, 1e-6)
+
+
+class Wave(nn.Module):
+    def __init__(self, *weights):
+        super().__init__()
+        self.weight = nn.Parameter(torch.tensor(weights))
+        self.register_buffer("turn", torch.tensor([1j, 1 + 1j]))
+
+    def forward(self, x):
+        return (x * self.weight.tanh() * self.turn).sum(1).abs()
+
+
+def test_a_complex_buffer_keeps_its_imaginary_part_in_float64(fit):
+    x = torch.randn(200, 2)
+    result = fit(Wave(0.5, 0.5), losses.squared, (x, Wave(0.3, 1.0)(x).detach()))
+    close(result.model.weight, [0.3, 1.0], 1e-5)

@@ -17,7 +17,7 @@ from torch_erm.penalties import Constraint
 from torch_erm.penalties.adapters import as_constraint
 from torch_erm.problem.coefficients import selected_parameters
 from torch_erm.problem.layout import Params, named_tensors
-from torch_erm.problem.modules import float_dtype, outputs_of, snapshot
+from torch_erm.problem.modules import float_dtype, snapshot, try_cast
 from torch_erm.problem.statement import Sample, Statement, layout_of
 from torch_erm.training.inputs import PROBE_ROWS, data_dtype, find_input_form
 
@@ -120,14 +120,8 @@ class Subject:
 
 
 def _widened(module: nn.Module, x: Tensor, dtype: torch.dtype) -> bool:
-    """Put `module` in `dtype`, unless its forward fixes a dtype of its own."""
-    own = float_dtype(module)
-    try:
-        outputs_of(module.to(dtype), x[:PROBE_ROWS], dtype if x.is_floating_point() else x.dtype)
-    except RuntimeError:
-        module.to(own)
-        return False
-    return True
+    rows = x[:PROBE_ROWS]
+    return try_cast(module, dtype, rows.to(dtype) if rows.is_floating_point() else rows)
 
 
 def _bound(given: Any, anatomy: Anatomy) -> tuple[Constraint | None, tuple[str, ...]]:

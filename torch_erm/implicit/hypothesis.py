@@ -10,7 +10,7 @@ from torch_erm.hypotheses import LearnsStatistics, LinearInFeatures
 from torch_erm.implicit.autograd import carries_derivative, leaf, pull_back
 from torch_erm.losses.adapters import tensors_with_graph
 from torch_erm.problem.layout import Layout, Params
-from torch_erm.problem.modules import activations_per_row, float_dtype, input_of, snapshot
+from torch_erm.problem.modules import activations_per_row, float_dtype, input_of, snapshot, try_cast
 from torch_erm.problem.statement import Statement
 from torch_erm.problem.structure import full_name
 from torch_erm.training.inputs import PROBE_ROWS
@@ -113,13 +113,10 @@ class Network(Hypothesis):
         self.input_dtype, self.row_cost = dtype, activations_per_row(module, x)
         if s.structure.sparse_layer is not None:
             self.row_cost = s.outputs + _SPARSE_ROW_COST
-        if widen and (own := float_dtype(module)) != torch.float64:
+        if widen and float_dtype(module) != torch.float64:
             wide = torch.float64 if dtype.is_floating_point else dtype
-            try:
-                module.double()(x[:PROBE_ROWS].detach().to(wide))
+            if try_cast(module, torch.float64, x[:PROBE_ROWS].detach().to(wide)):
                 self.input_dtype = wide
-            except RuntimeError:
-                module.to(own)  # Its forward fixes a dtype of its own.
         super().__init__(s, module)
         self.dtype = float_dtype(module)
         names = {id(p): name for name, p in module.named_parameters() if p.requires_grad}

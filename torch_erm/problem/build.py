@@ -12,7 +12,7 @@ from torch_erm.problem.functional import FunctionalModel
 from torch_erm.problem.layout import Params
 from torch_erm.problem.linear import LinearModel
 from torch_erm.problem.model import Model
-from torch_erm.problem.modules import float_dtype, snapshot
+from torch_erm.problem.modules import float_dtype, snapshot, try_cast
 from torch_erm.problem.problem import MAX_DENSE_SIZE, Problem
 from torch_erm.problem.statement import Statement
 from torch_erm.problem.whitening import Norm, whiten
@@ -181,14 +181,11 @@ def _functional_model(
     model = FunctionalModel.of(s.module, s.trainee, x, s.statistics, s.layout, _own_dtype(s))
     small = sum(p.numel() for p in s.module.parameters()) <= 100 * MAX_DENSE_SIZE
     if dtype != model.dtype and small and not s.structure.stochastic:
-        wide = snapshot(s.module).to(dtype)
+        wide = snapshot(s.module)
         x = x.to(dtype) if x.is_floating_point() else x
         statistics = {name: value.to(dtype) for name, value in s.statistics.items()}
-        try:
-            wide(x[0, :2])
+        if try_cast(wide, dtype, x[0, :2]):
             model = FunctionalModel.of(wide, wide, x, statistics, s.layout, dtype)
-        except RuntimeError:
-            pass  # Its forward fixes a dtype of its own, so it is solved in that one.
     curvature = curvature and s.layout.size <= MAX_DENSE_SIZE and not s.structure.stochastic
     if curvature or members > 1:
         model = model.probed(model.encode(s.layout.read(s.module)), curvature)

@@ -13,6 +13,13 @@ from torch_erm.hypotheses import LearnsStatistics, Standardize
 
 _ENTRIES_PER_PASS = 2**23
 _FEWEST_ROWS = 256
+# Unlike `Module.to`, these leave complex tensors as they are.
+_CASTS = {
+    torch.float64: nn.Module.double,
+    torch.float32: nn.Module.float,
+    torch.float16: nn.Module.half,
+    torch.bfloat16: nn.Module.bfloat16,
+}
 
 
 def snapshot(module: nn.Module) -> nn.Module:
@@ -52,6 +59,18 @@ def eval_mode(module: nn.Module) -> Iterator[None]:
     finally:
         for part in raised:
             part.training = True
+
+
+def try_cast(module: nn.Module, dtype: torch.dtype, probe: Tensor) -> bool:
+    """Put `module` in `dtype`, unless it then fails on `probe`: its forward may fix a dtype."""
+    own = float_dtype(module)
+    try:
+        with eval_mode(module):
+            _CASTS[dtype](module)(probe)
+    except RuntimeError:
+        _CASTS[own](module)
+        return False
+    return True
 
 
 def start_training(module: nn.Module) -> None:

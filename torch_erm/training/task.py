@@ -17,10 +17,10 @@ from torch_erm.penalties.base import Constraint, Regulariser
 from torch_erm.problem.coefficients import selected_parameters
 from torch_erm.problem.layout import Params, named_tensors
 from torch_erm.problem.modules import (
-    eval_mode,
     float_dtype,
     snapshot,
     start_training,
+    try_cast,
 )
 from torch_erm.problem.statement import Sample, Statement, layout_of
 from torch_erm.problem.structure import Structure, find_structure, on_sparse_rows
@@ -174,21 +174,14 @@ def _first_weights(statement: Statement, options: Options) -> Params:
 def _widen(
     module: nn.Module, form: Form, dtype: torch.dtype, probe: Tensor, device: torch.device
 ) -> Form:
-    own = float_dtype(module)
     wide = (
         replace(form, dtype=dtype)
         if isinstance(form, InputForm) and form.dtype.is_floating_point
         else form
     )
-    if dtype != own:
-        module.to(dtype)
-        try:
-            with eval_mode(module):
-                module(wide.convert("x", probe, device))
-        except RuntimeError:
-            module.to(own)  # Its forward fixes a dtype of its own.
-            return form
-    return wide
+    if dtype == float_dtype(module) or try_cast(module, dtype, wide.convert("x", probe, device)):
+        return wide
+    return form
 
 
 def _detached(sample: Sample) -> Sample:
